@@ -1,0 +1,16 @@
+from . import checker as checker
+from ._errors import CertificateError as CertificateError
+from ._errors import CmarlError as CmarlError
+from ._errors import InputError as InputError
+from ._errors import RepairWarning as RepairWarning
+from ._evaluation import ConstraintValue as ConstraintValue
+from ._evaluation import Evaluation as Evaluation
+from ._evaluation import evaluate as evaluate
+from ._evaluation import occupation_measure as occupation_measure
+from ._formats.storage import load as load
+from ._formats.storage import models as models
+from ._formats.storage import save as save
+from ._game import Game as Game
+from ._interval import Interval as Interval
+from ._policy import JointPolicy as JointPolicy
+from ._policy import Policy as Policy

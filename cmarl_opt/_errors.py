@@ -1,0 +1,47 @@
+"""The errors and the warning that callers may catch."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class CmarlError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class InputError(CmarlError, ValueError):
+    """A game, policy, file or option cannot be used. The message names the place and cause."""
+
+
+class CertificateError(CmarlError):
+    """The checker rejected a certificate. The message names the rule that it breaks."""
+
+
+class RepairWarning(UserWarning):
+    """Distributions that summed to almost 1 were changed to sum to exactly 1."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` in front of the message of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def brief(value: object) -> str:
+    """A user's value for a message: quoted, with control characters escaped, and short."""
+    if isinstance(value, list | tuple | dict):
+        return f"a {'mapping' if isinstance(value, dict) else 'list'} of {len(value)}"
+    if isinstance(value, int) and value.bit_length() > 200:
+        return "a huge integer"
+    text = repr(value) if isinstance(value, str) else str(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a misspelt name, with the nearest valid one."""
+    nearest = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0)
+    advice = f"; the nearest valid one is {brief(nearest[0])}" if nearest else ""
+    return InputError(f"unknown {kind} {brief(name)}{advice}")

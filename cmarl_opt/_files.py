@@ -1,0 +1,69 @@
+"""Reading JSON exactly, and writing files whole or not at all."""
+
+import gzip
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from . import checker
+from ._errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_json(path: PathLike) -> Any:
+    """A `.json` or `.json.gz` file, with decimals kept exact. Errors do not name the file."""
+    try:
+        return checker.read_json(path)
+    except checker.Unreadable as error:
+        raise InputError(str(error)) from None
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A temporary path with the same ending, which takes the place of `path` on success."""
+    target = Path(path)
+    draft = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
+    try:
+        yield draft
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output path before the work starts, so that no result is lost to it."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"{path}: is a folder; name a file")
+    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise InputError(f"{path}: its folder does not exist or cannot be written to")
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8, compressed if the name ends in `.gz`."""
+    data = text.encode()
+    with replacing(path) as draft:
+        draft.write_bytes(gzip.compress(data, 6, mtime=0) if draft.suffix == ".gz" else data)
+
+
+def write_json(path: PathLike, document: object) -> None:
+    write_text(path, _layout(document, "") + "\n")
+
+
+def _layout(value: object, indent: str) -> str:
+    """JSON with one table row or tree node to a line, so that a person can read and diff it."""
+    inner = indent + " "
+    if isinstance(value, dict) and value and "split" not in value and "potential" not in value:
+        lines = [f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and all(isinstance(row, list | dict) for row in value):
+        return "[\n" + ",\n".join(inner + _layout(row, inner) for row in value) + f"\n{indent}]"
+    return json.dumps(value, ensure_ascii=False, default=str)
