@@ -28,7 +28,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -420,7 +420,7 @@ def replaced(vector: tuple[Any, ...], position: int, value: object) -> tuple[Any
 
 
 @lru_cache(maxsize=1024)
-def corners(box: Box) -> set[tuple[int, ...]]:
+def corners(box: Box) -> list[tuple[int, ...]]:
     """The vertices of box ∩ simplex: some actions at hi, one takes the rest, the others at lo."""
     lo, hi, scale = box
     partial = [(lo, scale - sum(lo))]
@@ -428,12 +428,13 @@ def corners(box: Box) -> set[tuple[int, ...]]:
         if room := top - lo[a]:
             partial += [(replaced(p, a, top), rest - room) for p, rest in partial if room < rest]
             within(len(partial) * len(lo), MAX_CORNERS, "corners")
-    return {
+    vertices = {
         replaced(point, a, low + rest)
         for point, rest in partial
         for a, low in enumerate(lo)
         if point[a] == low and low + rest <= hi[a]
     }
+    return sorted(vertices)
 
 
 def halves(box: Box, action: int, at: Ratio) -> tuple[Box, Box]:
@@ -452,22 +453,28 @@ def halves(box: Box, action: int, at: Ratio) -> tuple[Box, Box]:
     return below, above
 
 
-def greatest(values: list[int], boxes: Iterable[Box]) -> Ratio:
-    """The greatest mean of a table over tuples of corners. Contracts the last agent first."""
-    scale = 1
-    for box in boxes:
+def whole_boxes(state: State) -> tuple[Box, ...]:
+    return tuple(Box((0,) * len(allowed), allowed, 1) for allowed in state.allowed)
+
+
+def corner_means(state: State, values: list[int], boxes: Sequence[Box]) -> tuple[list[int], int]:
+    """The mean of `values`, one per available joint action, under each tuple of corners."""
+    joint_count, scale = prod(map(len, state.allowed)), 1
+    if len(values) < joint_count:
+        by_joint = dict(zip(state.forms, values, strict=True))
+        values = [by_joint.get(joint, 0) for joint in range(joint_count)]
+    for box in reversed(boxes):  # The last agent varies fastest; its corners then go slowest.
         points = corners(box)
         chunks = list(zip(*[iter(values)] * len(box.lo), strict=True))
         within(len(points) * len(chunks), MAX_CORNERS, "corners")
         values = [sum(map(mul, point, chunk)) for point in points for chunk in chunks]
         scale *= box.scale
-    return max(values), scale
+    return values, scale
 
 
 def leaf_bounder(game: Game) -> Callable[[dict[str, Any], int, dict[int, tuple[Box, ...]]], Ratio]:
     """The function that gives a leaf's B, from the leaf, its weight w and its states' boxes."""
     signals = len(game.limits) + 1
-    joint_count = prod(map(len, game.states[0].allowed))
     # A spare position keeps itemgetter's result a tuple; map() stops at the last coefficient.
     forms = [[(c, itemgetter(*i, 0)) for i, c in state.forms.values()] for state in game.states]
     offset = {k: -limit for k, limit in enumerate(game.limits, 1)}
@@ -483,14 +490,11 @@ def leaf_bounder(game: Game) -> Callable[[dict[str, Any], int, dict[int, tuple[B
         e, e_scale = -1, 0  # minus infinity
         for s, state in enumerate(game.states):
             values = [sum(map(mul, coefficients, pick(x))) for coefficients, pick in forms[s]]
+            top_scale = state.scale
             if s in boxes:
-                by_joint = dict(zip(state.forms, values, strict=True))
-                table = [by_joint.get(joint, 0) for joint in range(joint_count)]
-                top, top_scale = greatest(table, reversed(boxes[s]))
-            else:
-                top, top_scale = max(values), 1
-            top_scale *= state.scale
-            top -= x[signals + s] * top_scale
+                values, box_scale = corner_means(state, values, boxes[s])
+                top_scale *= box_scale
+            top = max(values) - x[signals + s] * top_scale
             if top * e_scale > e * top_scale:
                 e, e_scale = top, top_scale
         base = sum(map(mul, offsets, map(x.__getitem__, offset)))  # ρ·u − Σ λ_k ξ_k
@@ -516,7 +520,7 @@ def check_tree(game: Game, tree: object, upper: Fraction | float) -> None:
                 index(
                     a, len(allowed[index(m, len(allowed), "a split's agent")]), "a split's action"
                 )
-                agents = boxes.get(s) or tuple(Box((0,) * len(row), row, 1) for row in allowed)
+                agents = boxes.get(s) or whole_boxes(game.states[s])
                 for side in reversed(halves(agents[m], a, ratio(node["at"]))):
                     pending.append(boxes | {s: replaced(agents, m, side)})
                 continue

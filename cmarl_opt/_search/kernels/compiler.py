@@ -1,0 +1,49 @@
+"""How the kernels are compiled, and the notice that the first compilation gives."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.core import event
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use and cache on disk. Division by 0 gives inf, as it does in NumPy."""
+    return cast(_Function, njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)(function))
+
+
+def inner(function: _Function) -> _Function:
+    """A kernel that only other kernels call, which spares compiling a Python wrapper."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, njit(cache=True, error_model="numpy", **options)(function))
+
+
+class _Compilation(event.Listener):
+    """Announces a compilation of our kernels, and times it so that time limits can skip it."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.outermost: Any = None
+        self.start = 0.0
+
+    def on_start(self, event: Any) -> None:
+        dispatcher = event.data["dispatcher"]
+        if self.outermost is None and dispatcher.py_func.__module__.startswith(__package__):
+            if not self.seconds:
+                logging.getLogger("cmarl_opt").warning(
+                    "Compiling the search for this machine. This happens once, and is cached."
+                )
+            self.outermost, self.start = dispatcher, time.perf_counter()
+
+    def on_end(self, event: Any) -> None:
+        if event.data["dispatcher"] is self.outermost:
+            self.outermost = None
+            self.seconds += time.perf_counter() - self.start
+
+
+compilation = _Compilation()
+event.register("numba:compile", compilation)

@@ -1,0 +1,69 @@
+"""Where an LP solution is not a product policy. Only a state with two or more columns can be."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .compiler import inner
+from .factor import add
+from .structures import Floats, Ints, Programme, Solution
+
+_NEGLIGIBLE = 1e-14
+
+
+class Mixture(NamedTuple):
+    """The columns that a solution mixes in one state."""
+
+    state: int
+    positions: Ints
+    marginals: Floats  # [coordinate]
+    errors: Floats  # [coordinate]: Σ |ν − product of marginals| over the cells that contain it
+    error: float
+
+
+@inner
+def correlated(lp: Programme, solution: Solution) -> list[Mixture]:
+    """The mixtures that differ from the product of their marginals."""
+    owners, occupations = solution.owners, solution.occupations
+    counts = np.zeros(len(owners), np.int64)
+    for i in range(len(owners)):
+        counts[owners[i]] += occupations[i] > _NEGLIGIBLE
+    mixtures = []
+    for state in range(len(lp.allowed)):
+        if counts[state] > 1:
+            positions, found = np.empty(counts[state], np.int64), 0
+            for i in range(len(owners)):
+                if owners[i] == state and occupations[i] > _NEGLIGIBLE:
+                    positions[found] = i
+                    found += 1
+            mixture = _mixture(lp, solution, state, positions)
+            if mixture.error > _NEGLIGIBLE:
+                mixtures.append(mixture)
+    return mixtures
+
+
+@inner
+def _mixture(lp: Programme, solution: Solution, state: int, positions: Ints) -> Mixture:
+    occupations, profiles = solution.occupations, solution.profiles
+    mass, marginals = 0.0, np.zeros(profiles.shape[1])
+    for i in positions:
+        mass += occupations[i]
+    for i in positions:
+        add(marginals, occupations[i] / mass, profiles[i])
+    errors, error = np.zeros(len(marginals)), 0.0
+    for joint in lp.coordinates:
+        difference = mass * _probability(marginals, joint)
+        for i in positions:
+            difference -= occupations[i] * _probability(profiles[i], joint)
+        error += abs(difference)
+        for coordinate in joint:
+            errors[coordinate] += abs(difference)
+    return Mixture(state, positions, marginals, errors, error)
+
+
+@inner
+def _probability(profile: Floats, joint: Ints) -> float:
+    probability = 1.0
+    for coordinate in joint:
+        probability *= profile[coordinate]
+    return probability

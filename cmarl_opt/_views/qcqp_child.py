@@ -1,0 +1,68 @@
+"""The child process that runs an external solver, so that a crash or a hang stays here.
+
+It reads `game.json` and `job.json` in the folder that it is given, creates `started` when the
+model is built, and writes `answer.json`.
+"""
+
+import json
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import pyomo.environ as pyo
+from pyomo.opt import TerminationCondition
+
+from .._files import write_json
+from .._formats.storage import load
+from .qcqp_model import qcqp_model, solved_occupation
+
+_PYOMO_NAMES = {"scip": "scip_direct", "maingo": "appsi_maingo"}
+_STATUSES = {
+    TerminationCondition.optimal: "finished",
+    TerminationCondition.globallyOptimal: "finished",
+    TerminationCondition.infeasible: "infeasible",
+    TerminationCondition.infeasibleOrUnbounded: "infeasible",
+    TerminationCondition.maxTimeLimit: "time limit",
+}
+
+
+def answer(folder: Path, solver: str, form: Any, time_limit: float, gap: float) -> dict[str, Any]:
+    optimiser = pyo.SolverFactory(_PYOMO_NAMES.get(solver, solver))
+    if not optimiser.available(exception_flag=False):
+        return {"status": "unavailable"}
+    if solver == "scip":  # SCIP hangs when its log fills Pyomo's pipe, so it must keep quiet.
+        optimiser.options.update({"display/verblevel": 0, "limits/absgap": gap})
+    if solver == "maingo":
+        optimiser.options.update({"epsilonA": gap, "epsilonR": 1e-9})
+    game = load(folder / "game.json")
+    model = qcqp_model(game, form=form)
+
+    (folder / "started").touch()
+    start = time.perf_counter()
+    results = optimiser.solve(model, timelimit=time_limit, load_solutions=False)
+    seconds = time.perf_counter() - start
+
+    condition = results.solver.termination_condition
+    found = {
+        "status": _STATUSES.get(condition, f"ended with '{condition}'"),
+        "bound": _finite(results.problem.upper_bound),
+        "seconds": seconds,
+    }
+    if len(results.solution) and found["status"] != "infeasible":
+        model.solutions.load_from(results)
+        found["value"] = _finite(pyo.value(model.objective, exception=False))
+        found["occupation"] = solved_occupation(model, game).tolist()
+    return found
+
+
+def _finite(value: object) -> float | None:
+    # Solvers write 1e20 for infinity.
+    return value if isinstance(value, float) and math.fabs(value) < 1e20 else None
+
+
+if __name__ == "__main__":
+    job_folder = Path(sys.argv[1])
+    job = json.loads((job_folder / "job.json").read_text())
+    write_json(job_folder / "answer.json", answer(job_folder, **job))
