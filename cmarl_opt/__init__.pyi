@@ -7,6 +7,8 @@ from ._evaluation import ConstraintValue as ConstraintValue
 from ._evaluation import Evaluation as Evaluation
 from ._evaluation import evaluate as evaluate
 from ._evaluation import occupation_measure as occupation_measure
+from ._explain import Explanation as Explanation
+from ._explain import explain as explain
 from ._formats.storage import load as load
 from ._formats.storage import models as models
 from ._formats.storage import save as save
@@ -14,3 +16,16 @@ from ._game import Game as Game
 from ._interval import Interval as Interval
 from ._policy import JointPolicy as JointPolicy
 from ._policy import Policy as Policy
+from ._result import Result as Result
+from ._result import Verified as Verified
+from ._solve import solve as solve
+from ._verify import verify as verify
+from ._views.dual import dual_function as dual_function
+from ._views.dual import duality_gap as duality_gap
+from ._views.dual import minimise_dual as minimise_dual
+from ._views.qcqp import QcqpResult as QcqpResult
+from ._views.qcqp import qcqp as qcqp
+from ._views.qcqp_model import qcqp_model as qcqp_model
+from ._views.qcqp_model import write_qcqp as write_qcqp
+from ._views.relaxation import Relaxation as Relaxation
+from ._views.relaxation import relax as relax

@@ -19,6 +19,9 @@ from ._game import Game, Sense
 from ._numbers import ZERO, exact_text, from_flint, to_flint
 from ._policy import JointPolicy, Policy, Table, as_policy, joint_table
 
+QUICK_EXACT_STATES = 300
+"""Up to this many states, a policy is evaluated exactly in a fraction of a second."""
+
 
 @dataclass(frozen=True)
 class ConstraintValue:

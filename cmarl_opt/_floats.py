@@ -49,6 +49,13 @@ class FloatGame:
         system = sparse.csc_array(sparse.eye_array(len(joint)) - self.discount * chain)
         return np.asarray(splu(system).solve(rewards), dtype=float).T
 
+    def conditional(self, occupation: Floats) -> Floats:
+        """The joint table of an occupation measure. Unvisited states play their first action."""
+        table = np.zeros_like(occupation)
+        table[np.arange(len(table)), self.available.argmax(axis=1)] = 1
+        mass = occupation.sum(axis=1, keepdims=True)
+        return np.asarray(np.divide(occupation, mass, out=table, where=mass > 0))
+
     def action_values(self, state_values: Floats) -> Floats:
         """Q[k, state, joint action] from V[k, state]."""
         future = (self.transitions @ state_values.T).T.reshape(self.signals.shape)
@@ -89,3 +96,10 @@ def floats(values: Iterable[Fraction]) -> Floats:
 def product_table(tables: Sequence[Floats]) -> Floats:
     """The joint table `[state, joint action]` of per-agent tables `[state, action]`."""
     return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), tables)
+
+
+def marginal_tables(joint: Floats, action_counts: Sequence[int]) -> list[Floats]:
+    """Sum `joint[state, joint action]` over the other agents, for each agent."""
+    axes = range(1, len(action_counts) + 1)
+    table = joint.reshape(-1, *action_counts)
+    return [table.sum(axis=tuple(other for other in axes if other != own)) for own in axes]

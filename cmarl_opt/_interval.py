@@ -29,6 +29,13 @@ class Interval:
     def __contains__(self, value: Extended) -> bool:
         return self.lower <= value <= self.upper
 
+    def __add__(self, shift: Fraction) -> "Interval":
+        ends = (self.lower, self.upper)
+        return Interval(*(end if isinstance(end, float) else end + shift for end in ends))
+
+    def __neg__(self) -> "Interval":
+        return Interval(-self.upper, -self.lower)
+
     def to_json(self) -> dict[str, str]:
         return {"lower": exact_text(self.lower), "upper": exact_text(self.upper)}
 

@@ -1,6 +1,6 @@
 """Stationary policies, exact and validated against their game."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
@@ -11,7 +11,7 @@ import numpy as np
 from ._distributions import Repairs
 from ._errors import InputError, brief, located
 from ._game import Game
-from ._numbers import ZERO, exact_text, rational, short_text
+from ._numbers import ONE, ZERO, exact_text, rational, short_text
 
 Row = tuple[Fraction, ...]
 Table = tuple[Row, ...]
@@ -21,6 +21,11 @@ class Policy(tuple[Table, ...]):
     """Independent play: `policy[agent][state][action]` is a probability, as a `Fraction`."""
 
     __slots__ = ()
+
+    @classmethod
+    def from_json(cls, tables: list[list[list[str]]]) -> "Policy":
+        """The inverse of `to_json`."""
+        return cls(tuple(tuple(map(rational, row)) for row in table) for table in tables)
 
     def to_json(self) -> list[list[list[str]]]:
         return [_table_json(table) for table in self]
@@ -82,6 +87,11 @@ def joint_table(policy: Policy | JointPolicy) -> Table:
     if isinstance(policy, JointPolicy):
         return policy.table
     return tuple(product_row(rows) for rows in zip(*policy, strict=True))
+
+
+def deterministic_table(choices: Iterable[int], count: int) -> Table:
+    """One row per choice, which plays that one of `count` actions."""
+    return tuple(tuple(ONE if a == choice else ZERO for a in range(count)) for choice in choices)
 
 
 def product_row(rows: Sequence[Row]) -> Row:

@@ -20,8 +20,8 @@ class Budget:
     A unit of work is about a microsecond.
     """
 
-    def __init__(self, time_limit: float | None) -> None:
-        self.time_limit = math.inf if time_limit is None else time_limit
+    def __init__(self, time_limit: float) -> None:
+        self.time_limit = time_limit
         self.allowance = math.inf
         self.reserved = 0.0  # seconds kept back for writing and checking the proof
         self.interrupted = False

@@ -17,8 +17,8 @@ from typing import NamedTuple
 from flint import fmpq, fmpq_mat
 
 from .. import checker
-from .._numbers import ONE, ZERO, from_flint, to_flint
-from .._policy import Row, product_row
+from .._numbers import ZERO, from_flint, to_flint
+from .._policy import Row, deterministic_table, product_row
 from .budget import Budget
 
 Boxes = dict[int, tuple[checker.Box, ...]]
@@ -185,7 +185,7 @@ class ExactRelaxation:
 
 
 def _pure(count: int, action: int) -> Row:
-    return tuple(ONE if a == action else ZERO for a in range(count))
+    return deterministic_table([action], count)[0]
 
 
 def _inside(column: Column, boxes: Boxes) -> bool:

@@ -96,7 +96,7 @@ class Incumbent:
         ]
         witness = Witness(policy, potentials, values, shortfalls)
         if any(shortfalls):
-            if self.nearest is None or max(shortfalls) < max(self.nearest.shortfalls):
+            if self.nearest is None or max(shortfalls) <= max(self.nearest.shortfalls):
                 self.nearest = witness
         elif (value := lows[0] / self.scaling.unit) > self.value:
             self.best, self.value, self.exact_policy = witness, value, None

@@ -11,7 +11,9 @@ from fractions import Fraction
 import numpy as np
 
 from .. import checker
+from .._evaluation import QUICK_EXACT_STATES
 from .._numbers import Extended
+from .._policy import Policy
 from . import exact_moves
 from .budget import Budget, Stopped
 from .exact_relaxation import Boxes, ExactRelaxation, ExactSolution
@@ -67,6 +69,8 @@ class Search:
                 self.incumbent.offer_table(self.floats.least_violating(solution.duals))
             elif solution.status != FAILED:
                 self.incumbent.offer_table(self.floats.marginals(solution))
+        if (nearest := self.incumbent.nearest) and len(self.exact.states) <= QUICK_EXACT_STATES:
+            self.incumbent.offer(Policy.from_json(nearest.policy))
 
     def _closed(self, bound: Extended) -> bool:
         threshold = bound - max(float(self.tolerance), _RESOLUTION)

@@ -1,0 +1,90 @@
+"""The commands about one game: `solve`, `verify`, `relax` and `qcqp`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+import cmarl_opt
+
+from . import options, terminal
+
+
+def solve(
+    game: options.Game,
+    tol: options.Tolerance = None,
+    time_limit: options.TimeLimit = None,
+    certificate: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the proof as .json or .json.gz.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Prove the optimum, the dual and the duality gap."""
+    terminal.check_outputs(certificate)
+    loaded = cmarl_opt.load(game)
+    with terminal.search_progress() as progress:
+        result = cmarl_opt.solve(loaded, tol=tol, time_limit=time_limit, progress=progress)
+    if certificate:
+        result.save_certificate(certificate)
+    explanation = cmarl_opt.explain(result)
+    if as_json:
+        terminal.print_json(result.to_json() | {"explanation": explanation.to_json()})
+    else:
+        terminal.print_blocks([*result._blocks(), *explanation._blocks()])
+    raise Exit(terminal.STOPPED if result.status == "stopped" else 0)
+
+
+def verify(
+    certificate: Annotated[
+        Path, Argument(metavar="CERTIFICATE", help="A .json or .json.gz proof.")
+    ],
+    game: Annotated[
+        str | None, Option("--game", metavar="GAME", help="The game that it must be about.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Check a certificate in exact arithmetic."""
+    try:
+        verified = cmarl_opt.verify(certificate, game=game)
+    except cmarl_opt.CertificateError as error:
+        if as_json:
+            terminal.print_json({"accepted": False, "reason": str(error)})
+        raise
+    if as_json:
+        terminal.print_json({"accepted": True} | verified.to_json())
+    else:
+        terminal.print_blocks(verified._blocks())
+
+
+def relax(game: options.Game, as_json: options.AsJson = False) -> None:
+    """Solve the LP relaxation, in which the agents may correlate."""
+    terminal.present(cmarl_opt.relax(game), as_json)
+
+
+def qcqp(
+    game: options.Game,
+    solver: Annotated[
+        str, Option(metavar="NAME", help="scip, maingo, or a solver's name in Pyomo.")
+    ] = "scip",
+    form: Annotated[
+        Literal["occupation", "bilinear"], Option(help="How the product rows are written.")
+    ] = "occupation",
+    time_limit: Annotated[float, Option(metavar="SECONDS", help="The solver's limit.")] = 60,
+    write: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the model: .lp, .nl, .gms or .bar.")
+    ] = None,
+    run: Annotated[bool, Option("--solve/--no-solve", help="Whether to run the solver.")] = True,
+    as_json: options.AsJson = False,
+) -> None:
+    """Solve the Pyomo QCQP with a general solver, whose answer is not proved."""
+    terminal.check_outputs(write)
+    loaded = cmarl_opt.load(game)
+    if write:
+        cmarl_opt.write_qcqp(cmarl_opt.qcqp_model(loaded, form=form), write)
+    if not run:
+        if not write or as_json:
+            raise cmarl_opt.InputError("--no-solve needs --write, and has no JSON to print")
+        return
+    result = cmarl_opt.qcqp(loaded, solver=solver, form=form, time_limit=time_limit)
+    terminal.present(result, as_json)
+    raise Exit(0 if result.finished else terminal.STOPPED)

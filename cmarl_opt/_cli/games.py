@@ -1,0 +1,53 @@
+"""The commands that supply games: `models` and `convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import cmarl_opt
+
+from .._report import Table
+from .._wording import game_summary
+from . import options, terminal
+
+
+def models(as_json: options.AsJson = False) -> None:
+    """List the catalogue. A model's name works wherever a game file does."""
+    games = [cmarl_opt.load(name) for name in cmarl_opt.models()]
+    entries = [
+        {
+            "name": game.name,
+            "states": len(game.states),
+            "actions": game.action_counts,
+            "constraints": [c.name for c in game.constraints],
+            "description": game.description,
+        }
+        for game in games
+    ]
+    if as_json:
+        terminal.print_json({"models": entries})
+        return
+    rows = [
+        [g.name, str(len(g.states)), "×".join(map(str, g.action_counts)), g.description]
+        for g in games
+    ]
+    terminal.print_blocks([Table(["model", "states", "actions", "description"], rows)])
+
+
+def convert(
+    file: Annotated[
+        str, Argument(metavar="FILE", help="A .dpomdp, .npz or game file, or a model.")
+    ],
+    output: Annotated[
+        Path, Option(metavar="GAME", help="Where to write: .json, .json.gz or .npz.")
+    ],
+    discount: Annotated[
+        str | None, Option(metavar="G", help="Use this discount in place of the file's.")
+    ] = None,
+) -> None:
+    """Write a game file from another format, keeping the names."""
+    terminal.check_outputs(output)
+    game = cmarl_opt.load(file, discount=discount)
+    cmarl_opt.save(game, output)
+    terminal.print_blocks([f"Wrote {output}. {game_summary(game)}."])

@@ -1,0 +1,25 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Game = Annotated[
+    str, Argument(metavar="GAME", help="A game file, or the name of a catalogue model.")
+]
+Tolerance = Annotated[
+    str | None,
+    Option(
+        "--tol",
+        metavar="WIDTH",
+        help="The absolute width allowed; 0 insists on an exact answer. "
+        "Default: 1e-7 × max|reward| / (1 − discount).",
+    ),
+]
+TimeLimit = Annotated[
+    float | None, Option(metavar="SECONDS", help="Stop after this long, with proved bounds.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+CsvFile = Annotated[Path | None, Option(metavar="FILE", help="Write the table as CSV.")]
+PlotFile = Annotated[Path | None, Option(metavar="FILE", help="Draw a .png, .pdf or .svg.")]
