@@ -87,7 +87,8 @@ def short_text(value: Extended) -> str:
     """A number for a person: exact if that is short, otherwise a decimal marked with `≈`."""
     if isinstance(value, float):
         return decimal_text(value)
-    if abs(value.numerator) < 10**12 and value.denominator < 10**4:
+    simple = value.denominator < 10**4 and value.denominator not in (10, 100, 1000)
+    if simple and abs(value.numerator) < 10**12:
         return exact_text(value)
     text = decimal_text(value)
     return text if Fraction(Decimal(text)) == value else f"≈{text}"

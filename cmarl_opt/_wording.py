@@ -52,7 +52,9 @@ def constraint_blocks(game: Game, standings: Iterable[Standing]) -> Iterator[Blo
 
 
 def number_text(value: Fraction | Interval) -> str:
-    return str(value) if isinstance(value, Interval) else short_text(value)
+    if isinstance(value, Interval):
+        return short_text(value.lower) if value.exact else str(value)
+    return short_text(value)
 
 
 def policy_blocks(

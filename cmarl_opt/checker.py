@@ -28,14 +28,15 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, lru_cache
-from itertools import compress, product
-from math import inf, lcm, prod
-from operator import itemgetter, mul
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, compress, pairwise, product
+from math import gcd, inf, lcm, prod
+from operator import itemgetter, mul, sub
+from typing import Any, NamedTuple, TypeVar
 
 GAME_FORMAT = "cmarl-game/1"
 CERTIFICATE_FORMAT = "cmarl-certificate/1"
@@ -50,7 +51,9 @@ MAX_EXPONENT = 10_000
 MAX_CORNERS = 4_000_000
 MAX_BYTES = 1 << 30
 
+T = TypeVar("T")
 Ratio = tuple[int, int]
+Entries = Iterable[tuple[tuple[int, ...], Ratio]]
 Bounds = tuple[Fraction | float, Fraction | float]
 
 
@@ -74,39 +77,63 @@ def within(count: int, limit: int, what: str) -> None:
 
 # Numbers and JSON
 
-NUMBER = re.compile(
-    r"([+-]?\d+)/(0*[1-9]\d*)|[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE]([+-]?\d+))?", re.A
-)
+NUMBER = re.compile(r"([+-]?(?=\.?\d)\d*)(?:/(0*[1-9]\d*)|(?:\.(\d*))?(?:[eE]([+-]?\d+))?)", re.A)
 
 
 def ratio(value: object) -> Ratio:
-    """A finite number as (numerator, positive denominator)."""
+    """A finite number as (numerator, positive denominator), not always in lowest terms."""
     if type(value) is int:
         return value, 1
-    text = str(value) if isinstance(value, str | Decimal | float) else type(value).__name__
+    text = str(value) if isinstance(value, (str, Decimal, float)) else type(value).__name__
     if len(text) > MAX_DIGITS:
         raise Unreadable(f"too many digits in a number: the limit is {MAX_DIGITS:,}")
     if not (match := NUMBER.fullmatch(text)):
         raise Rejected(f"{text[:40]!r} is not a finite number")
-    numerator, denominator, exponent = match.groups()
-    if denominator:  # Decimal, because int() refuses text past 4,300 digits.
-        return int(Decimal(numerator)), int(Decimal(denominator))
-    if exponent and Decimal(exponent).copy_abs() > MAX_EXPONENT:
+    whole, denominator, decimals, exponent = match.groups("")
+    if denominator:
+        return integer(whole), integer(denominator)
+    shift = integer(exponent) if exponent else 0
+    if abs(shift) > MAX_EXPONENT:
         raise Unreadable(f"the exponent of {text[:40]} is past the limit of ±{MAX_EXPONENT:,}")
-    return Decimal(text).as_integer_ratio()
+    digits, shift = integer(whole + decimals), shift - len(decimals)
+    return (digits, 10**-shift) if shift < 0 else (digits * 10**shift, 1)
+
+
+def integer(text: str) -> int:
+    return int(text) if len(text) < 600 else int(Decimal(text))  # int() refuses long text.
 
 
 def number(value: object) -> Fraction:
     return Fraction(*ratio(value))
 
 
-def common(ratios: Sequence[Ratio]) -> tuple[list[int], int]:
-    """Numerators over one common denominator, and that denominator."""
+def common_denominator(denominators: set[int]) -> int:
     scale = 1
-    for denominator in {denominator for _, denominator in ratios}:
+    for denominator in denominators:
         scale = lcm(scale, denominator)
         within(scale.bit_length() // 4, MAX_DIGITS, "digits in a common denominator")
+    return scale
+
+
+def common(ratios: Sequence[Ratio]) -> tuple[list[int], int]:
+    """Numerators over one common denominator, and that denominator."""
+    scale = common_denominator({denominator for _, denominator in ratios})
     return [numerator * (scale // denominator) for numerator, denominator in ratios], scale
+
+
+def largest(ratios: Iterable[Ratio]) -> Ratio:
+    top, bottom = -1, 0  # minus infinity
+    for numerator, denominator in ratios:
+        if numerator * bottom >= top * denominator:
+            top, bottom = numerator, denominator
+    return top, bottom
+
+
+def each(read: Callable[[Any], T], column: Sequence[object]) -> list[T]:
+    """`read` applied to every entry, but only once for entries that are written alike."""
+    texts = list(map(repr, column))
+    results = {text: read(entry) for text, entry in dict(zip(texts, column, strict=True)).items()}
+    return [results[text] for text in texts]
 
 
 def items(value: object, what: str, length: int | None = None) -> list[Any]:
@@ -142,14 +169,14 @@ def read_json(path: str | os.PathLike[str]) -> Any:
             result[key] = value
         return result
 
-    def integer(text: str) -> int | Decimal:
+    def whole(text: str) -> int | Decimal:
         return int(text) if len(text) < 100 else Decimal(text)
 
     try:
         with (gzip.open if os.fspath(path).endswith(".gz") else open)(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
         within(len(data), MAX_BYTES, "bytes")
-        return json.loads(data, parse_float=Decimal, parse_int=integer, object_pairs_hook=unique)
+        return json.loads(data, parse_float=Decimal, parse_int=whole, object_pairs_hook=unique)
     except RecursionError:
         raise Unreadable("the JSON nests past the limit of about 1,000 levels") from None
     except ArithmeticError:
@@ -166,11 +193,11 @@ def read_json(path: str | os.PathLike[str]) -> Any:
 class State(NamedTuple):
     """A state's tables as integer linear forms in x = (w, λ_1 … λ_K, u_0 … u_S−1).
 
-    For each available joint action, d(s,a) + u(s) = Σ coefficients · x[positions] / scale.
+    For each available joint action, d(s,a) + u(s) = Σ coefficient · x[position] / scale.
     """
 
     allowed: tuple[tuple[bool, ...], ...]  # [agent][action]
-    forms: dict[int, tuple[tuple[int, ...], tuple[int, ...]]]  # joint: (positions, coefficients)
+    forms: dict[int, dict[int, int]]  # {joint action: {position: coefficient}}
     scale: int
 
 
@@ -192,20 +219,16 @@ def axis(declared: object, what: str) -> tuple[int, dict[str, int]]:
     return len(names), {name: position for position, name in enumerate(names)}
 
 
-def select(reference: object, count: int, names: dict[str, int]) -> int | range:
-    """The index that a reference means, or the range of all for a wildcard."""
+def select(reference: object, count: int, names: dict[str, int]) -> Sequence[int]:
+    """The one index that a reference means, or the range of all for a wildcard."""
     if not isinstance(reference, str):
-        return index(reference, count, "a reference")
+        return (index(reference, count, "a reference"),)
     require(reference == "*" or reference in names, f"the name {reference[:40]!r} is unknown")
-    return names.get(reference, range(count))
-
-
-def spread(selection: int | Sequence[int]) -> Sequence[int]:
-    return (selection,) if isinstance(selection, int) else selection
+    return (names[reference],) if reference in names else range(count)
 
 
 class Tables:
-    """Reads a game's tables: wildcards expand, and a later row overrides an earlier one."""
+    """Reads a game's tables. Their size is counted before any wildcard is expanded."""
 
     def __init__(self, game: dict[str, Any]) -> None:
         agents = [fields(agent, "an agent", "actions") for agent in items(game["agents"], "agents")]
@@ -213,64 +236,61 @@ class Tables:
         self.agents = axis([a.get("name", f"agent{m}") for m, a in enumerate(agents)], "agents")
         self.actions = [axis(agent["actions"], "actions") for agent in agents]
         self.states = axis(game["states"], "states")
-        self.joint_count = prod(count for count, _ in self.actions)
         within(self.states[0], MAX_STATES, "states")
-        within(self.states[0] * self.joint_count, MAX_CELLS, "cells (states × joint actions)")
+        self.cells = self.states[0] * prod(count for count, _ in self.actions)
+        within(self.cells, MAX_CELLS, "cells (states × joint actions)")
         self.entries = 0
-        self.number = cache(lambda text: number(text).as_integer_ratio())
-        self.known: dict[str, tuple[object, list[int]]] = {}
+
+    def state(self, reference: object) -> tuple[Sequence[int], ...]:
+        return (select(reference, *self.states),)
+
+    def joint(self, reference: object) -> tuple[Sequence[int], ...]:
+        parts = ["*"] * len(self.actions) if reference == "*" else reference
+        parts = items(parts, "a joint action", len(self.actions))
+        return tuple(select(p, *actions) for p, actions in zip(parts, self.actions, strict=True))
+
+    def mean(self, value: object) -> Ratio:
+        shares = items(value, "a list", len(self.actions)) if isinstance(value, list) else [value]
+        numerators, scale = common(list(map(ratio, shares)))
+        return lowest_terms(sum(numerators), scale * len(shares))
+
+    def read(self, rows: object, what: str, *readers: Callable[[Any], Any]) -> Entries:
+        """(indices, value) in the rows' order, given a reader for each column."""
+        try:
+            rows = [items(row, "a row", len(readers)) for row in items(rows, "it")]
+            *columns, values = (each(f, [row[i] for row in rows]) for i, f in enumerate(readers))
+            keys = [sum(parts, ()) for parts in zip(*columns, strict=True)]
+            distinct = len(set(keys)) == len(set(zip(keys, values, strict=True)))
+            require(distinct, "two rows have the same key and different values")
+        except Rejected as error:
+            raise type(error)(f"{what}: {error}") from None
+        self.count(sum([prod(map(len, key)) for key in keys]))
+        return ((i, value) for key, value in zip(keys, values, strict=True) for i in product(*key))
+
+    def unavailable(self, rows: object) -> set[tuple[int, int, int]]:
+        removed: set[tuple[int, int, int]] = set()
+        for row in items(rows, "unavailable"):
+            states = select(items(row, "a row of unavailable", 3)[0], *self.states)
+            for agent in select(row[1], *self.agents):
+                actions = select(row[2], *self.actions[agent])
+                self.count(len(states) * len(actions))
+                removed.update(product(states, [agent], actions))
+        return removed
 
     def count(self, entries: int) -> None:
         self.entries += entries
         within(self.entries, MAX_ENTRIES, "table entries, with wildcards expanded")
 
-    def joint(self, reference: object) -> tuple[object, list[int]]:
-        """A joint action's key, and the flat joint actions that it names."""
-        if (text := repr(reference)) not in self.known:
-            parts = ["*"] * len(self.actions) if reference == "*" else reference
-            parts = items(parts, "a joint action", len(self.actions))
-            key = tuple(select(p, *actions) for p, actions in zip(parts, self.actions, strict=True))
-            flat = [0]
-            for part, (count, _) in zip(key, self.actions, strict=True):
-                flat = [joint * count + action for joint in flat for action in spread(part)]
-            self.known[text] = key, flat
-        return self.known[text]
 
-    def value(self, value: object, per_agent: bool) -> Ratio:
-        if per_agent and isinstance(value, list):
-            shares = items(value, "a value per agent", len(self.actions))
-            return (sum(map(number, shares), Fraction()) / len(shares)).as_integer_ratio()
-        return self.number(value) if isinstance(value, str) else number(value).as_integer_ratio()
+def lowest_terms(numerator: int, denominator: int) -> Ratio:
+    divisor = gcd(numerator, denominator)
+    return numerator // divisor, denominator // divisor
 
-    def read(self, rows: object, what: str, width: int) -> dict[tuple[int, int, int], Ratio]:
-        """Rows of [state, joint action, next state, value], less the columns that `width` omits."""
-        values: dict[object, Ratio] = {}
-        spans = []
-        for position, row in enumerate(items(rows, what), 1):
-            try:
-                state = select(items(row, "it", width)[0], *self.states)
-                joint, joints = self.joint(row[1]) if width > 2 else (0, [0])
-                successor = select(row[2], *self.states) if width > 3 else 0
-                value = self.value(row[-1], per_agent=width == 3)
-                require(width == 3 or value[0] >= 0, "a probability is negative")
-                same = values.setdefault((state, joint, successor), value) == value
-                require(same, "an earlier row has the same key and another value")
-            except Rejected as error:
-                raise type(error)(f"{what}, row {position}: {error}") from None
-            states, successors = spread(state), spread(successor)
-            self.count(len(states) * len(joints) * len(successors))
-            spans.append((product(states, joints, successors), value))
-        return {key: value for keys, value in spans for key in keys}
 
-    def unavailable(self, rows: object) -> set[tuple[int, int, int]]:
-        removed: set[tuple[int, int, int]] = set()
-        for row in items(rows, "unavailable"):
-            states = spread(select(items(row, "a row of unavailable", 3)[0], *self.states))
-            for agent in spread(select(row[1], *self.agents)):
-                actions = spread(select(row[2], *self.actions[agent]))
-                self.count(len(states) * len(actions))
-                removed.update(product(states, [agent], actions))
-        return removed
+def probability(value: object) -> Ratio:
+    numerator, denominator = ratio(value)
+    require(numerator >= 0, "a probability is negative")
+    return lowest_terms(numerator, denominator)
 
 
 def read_game(document: object) -> Game:
@@ -282,68 +302,60 @@ def read_game(document: object) -> Game:
     require(game["format"] == GAME_FORMAT, f"the game's format must be {GAME_FORMAT}")
     discount = number(game["discount"])
     require(0 <= discount < 1, "the discount must be at least 0 and less than 1")
-    tables = Tables(game)
 
-    constraints = items(game.get("constraints", []), "constraints")
-    within(len(constraints), MAX_CONSTRAINTS, "constraints")
-    signals, limits = [(1, tables.read(game.get("reward", []), "reward", 3))], []
-    for k, constraint in enumerate(constraints, 1):
+    tables = Tables(game)
+    cell = (tables.state, tables.joint)
+    starts = tables.read(game["initial"], "initial", tables.state, probability)
+    moves = tables.read(game["transitions"], "transitions", *cell, tables.state, probability)
+    signals = [(1, tables.read(game.get("reward", []), "reward", *cell, tables.mean))]
+    limits = []
+    for k, constraint in enumerate(items(game.get("constraints", []), "constraints"), 1):
+        within(k, MAX_CONSTRAINTS, "constraints")
         sense = set(fields(constraint, f"constraint {k}", "signal")) - {"name", "signal"}
         require(sense in ({"at_least"}, {"at_most"}), f"constraint {k} must have one limit")
         sign = 1 if "at_least" in sense else -1
         limits.append(sign * number(constraint[sense.pop()]))
-        signals.append((sign, tables.read(constraint["signal"], f"constraint {k}", 3)))
-    initial = {
-        s: Fraction(*p) for (s, _, _), p in tables.read(game["initial"], "initial", 2).items()
-    }
-    require(sum(initial.values()) == 1, "the initial distribution does not sum to exactly 1")
-    moves: dict[tuple[int, int], dict[int, Ratio]] = {}
-    for (s, joint, successor), p in tables.read(game["transitions"], "transitions", 4).items():
-        if p[0]:
-            moves.setdefault((s, joint), {})[len(signals) + successor] = p
+        signals.append((sign, tables.read(constraint["signal"], f"signal {k}", *cell, tables.mean)))
     removed = tables.unavailable(game.get("unavailable", []))
 
-    states = []
+    # A later row overrides an earlier one.
+    initial = {s: Fraction(*p) for (s,), p in dict(starts).items() if p[0]}
+    require(sum(initial.values()) == 1, "the initial distribution does not sum to exactly 1")
+    cells: dict[tuple[int, ...], dict[int, Ratio]] = defaultdict(dict)
+    for k, (sign, entries) in enumerate(signals):
+        for key, (numerator, denominator) in entries:
+            cells[key][k] = sign * numerator, denominator
+    for key, p in moves:
+        cells[key[:-1]][len(signals) + key[-1]] = p
+
+    states, actions = [], [range(count) for count, _ in tables.actions]
     for s in range(tables.states[0]):
         allowed = tuple(
-            tuple((s, m, a) not in removed for a in range(count))
-            for m, (count, _) in enumerate(tables.actions)
+            tuple((s, m, a) not in removed for a in own) for m, own in enumerate(actions)
         )
         require(all(map(any, allowed)), f"an agent has no available action in state {s}")
-        joints = list(compress(range(tables.joint_count), map(all, product(*allowed))))
-        rows = {
-            joint: {
-                k: (sign * r[0], r[1])
-                for k, (sign, table) in enumerate(signals)
-                if (r := table.get((s, joint, 0))) and r[0]
-            }
-            | dict(sorted(moves.get((s, joint), {}).items()))
-            for joint in joints
-        }
-        states.append(integer_forms(s, allowed, rows, len(signals), discount))
-    return Game(discount, {s: p for s, p in initial.items() if p}, limits, states)
+        keys = compress(enumerate(product([s], *actions)), map(all, product(*allowed)))
+        rows = {joint: cells[key] for joint, key in keys}
+        states.append(State(allowed, *integer_forms(s, rows, len(signals), discount)))
+    return Game(discount, initial, limits, states)
 
 
 def integer_forms(
-    s: int,
-    allowed: tuple[tuple[bool, ...], ...],
-    rows: dict[int, dict[int, Ratio]],
-    signals: int,
-    discount: Fraction,
-) -> State:
+    s: int, rows: dict[int, dict[int, Ratio]], signals: int, discount: Fraction
+) -> tuple[dict[int, dict[int, int]], int]:
     """Put one state's signals and discounted probabilities over a common denominator."""
-    numerators, scale = common([entry for row in rows.values() for entry in row.values()])
-    remaining = iter(numerators)
+    scale = common_denominator({d for row in rows.values() for _, d in row.values()})
     top, bottom = discount.as_integer_ratio()
     forms = {}
     for joint, row in rows.items():
-        entries = list(zip(row, remaining, strict=False))
-        if sum(n for position, n in entries if position >= signals) != scale:
+        if sum([n * scale // d for i, (n, d) in row.items() if i >= signals]) != scale:
             raise Rejected(
-                f"transitions of state {s}, joint action {joint} do not sum to exactly 1"
+                f"in state {s}, joint action {joint}, transitions do not sum to exactly 1"
             )
-        forms[joint] = tuple(row), tuple([n * (bottom if i < signals else top) for i, n in entries])
-    return State(allowed, forms, scale * bottom)
+        forms[joint] = {
+            i: (bottom if i < signals else top) * n * scale // d for i, (n, d) in row.items() if n
+        }
+    return forms, scale * bottom
 
 
 def single_agent(game: Game) -> Game:
@@ -359,8 +371,8 @@ def policy_values(game: Game, policy: object, potentials: object) -> list[Bounds
     """Bounds on V_0 … V_K under `policy`; they are equal where a potential is exact."""
     signals, state_count = len(game.limits) + 1, len(game.states)
     tables = items(policy, "the policy", len(game.states[0].allowed))
-    tables = [items(table, "an agent's policy", state_count) for table in tables]
-    mixed = [mix(state, [table[s] for table in tables], s) for s, state in enumerate(game.states)]
+    rows = [each(distribution, items(table, "a policy table", state_count)) for table in tables]
+    mixed = [mix(state, [own[s] for own in rows], s) for s, state in enumerate(game.states)]
 
     reached, queue = set(game.initial), list(game.initial)
     for s in queue:
@@ -371,36 +383,39 @@ def policy_values(game: Game, policy: object, potentials: object) -> list[Bounds
     values: list[Bounds] = []
     start, start_scale = common([p.as_integer_ratio() for p in game.initial.values()])
     for k, potential in enumerate(items(potentials, "potentials", signals)):
-        u, scale = common([ratio(entry) for entry in items(potential, "a potential", state_count)])
+        u, scale = common(list(map(ratio, items(potential, "a potential", state_count))))
         x = [scale * (i == k) for i in range(signals)] + u
-        residuals = [
-            Fraction(sum(n * x[i] for i, n in form.items()) - u[s] * form_scale, form_scale)
+        means = [
+            (sum(map(mul, form.values(), map(x.__getitem__, form))) - u[s] * size, size)
             for s in queue
-            for form, form_scale in [mixed[s]]
+            for form, size in [mixed[s]]
         ]
-        base = Fraction(sum(map(mul, start, [u[s] for s in game.initial])), start_scale)
-        low, high = (base + e / (1 - game.discount) for e in (min(residuals), max(residuals)))
-        values.append((low / scale, high / scale))
+        base = Fraction(sum(map(mul, start, map(u.__getitem__, game.initial))), start_scale)
+        extremes = -Fraction(*largest((-n, d) for n, d in means)), Fraction(*largest(means))
+        low, high = ((base + e / (1 - game.discount)) / scale for e in extremes)
+        values.append((low, high))
     return values
 
 
-def mix(state: State, rows: list[object], s: int) -> tuple[dict[int, int], int]:
+def distribution(row: object) -> list[int]:
+    """A row of a policy, as whole numbers in the same proportions."""
+    shares, total = common(list(map(probability, items(row, "a row of the policy"))))
+    require(sum(shares) == total, "a row of the policy does not sum to exactly 1")
+    return shares
+
+
+def mix(state: State, rows: list[list[int]], s: int) -> tuple[dict[int, int], int]:
     """The mean of a state's forms when each agent draws from its row, and its scale."""
-    weights, scale = [(0, 1)], state.scale
-    for m, (row, allowed) in enumerate(zip(rows, state.allowed, strict=True)):
-        place = f"the policy of agent {m} in state {s}"
-        shares, total = common([ratio(share) for share in items(row, place, len(allowed))])
-        require(min(shares) >= 0, f"{place} has a negative probability")
-        require(sum(shares) == total, f"{place} does not sum to exactly 1")
-        require(sum(compress(shares, allowed)) == total, f"{place} plays an unavailable action")
-        weights = [
-            (j * len(shares) + a, w * p) for j, w in weights for a, p in enumerate(shares) if p
-        ]
-        scale *= total
-    form: dict[int, int] = {}
-    for joint, weight in weights:
-        for position, coefficient in zip(*state.forms[joint], strict=True):
-            form[position] = form.get(position, 0) + weight * coefficient
+    weights, scale = {0: 1}, state.scale
+    for row, allowed in zip(rows, state.allowed, strict=True):
+        count = len(items(row, "a row of the policy", len(allowed)))
+        weights = {j * count + a: w * p for j, w in weights.items() for a, p in enumerate(row) if p}
+        scale *= sum(row)
+    form: dict[int, int] = defaultdict(int)
+    for joint, weight in weights.items():
+        require(joint in state.forms, f"the policy plays an unavailable action in state {s}")
+        for position, coefficient in state.forms[joint].items():
+            form[position] += weight * coefficient
     return form, scale
 
 
@@ -457,51 +472,77 @@ def whole_boxes(state: State) -> tuple[Box, ...]:
     return tuple(Box((0,) * len(allowed), allowed, 1) for allowed in state.allowed)
 
 
-def corner_means(state: State, values: list[int], boxes: Sequence[Box]) -> tuple[list[int], int]:
-    """The mean of `values`, one per available joint action, under each tuple of corners."""
-    joint_count, scale = prod(map(len, state.allowed)), 1
-    if len(values) < joint_count:
+def corner_means(state: State, values: list[int], boxes: Sequence[Box]) -> list[int]:
+    """A state's form values, averaged under each tuple of corners of the last agents' boxes."""
+    if len(values) < (joint_count := prod(map(len, state.allowed))):
         by_joint = dict(zip(state.forms, values, strict=True))
         values = [by_joint.get(joint, 0) for joint in range(joint_count)]
     for box in reversed(boxes):  # The last agent varies fastest; its corners then go slowest.
-        points = corners(box)
-        chunks = list(zip(*[iter(values)] * len(box.lo), strict=True))
-        within(len(points) * len(chunks), MAX_CORNERS, "corners")
-        values = [sum(map(mul, point, chunk)) for point in points for chunk in chunks]
-        scale *= box.scale
-    return values, scale
+        points, rows = corners(box), chunks(values, len(box.lo))
+        within(len(points) * len(rows), MAX_CORNERS, "corners")
+        values = [sum(map(mul, point, row)) for point in points for row in rows]
+    return values
+
+
+def greatest_mean(values: list[int], box: Box) -> int:
+    """The greatest mean of a row of `values` over one agent's box: fill its best actions first."""
+    rooms, free, means = list(map(sub, box.hi, box.lo)), box.scale - sum(box.lo), []
+    for row in chunks(values, len(rooms)):
+        mean, spare = sum(map(mul, box.lo, row)), free
+        for value, room in sorted(zip(row, rooms, strict=True), reverse=True):
+            if room >= spare:
+                means.append(mean + value * spare)
+                break
+            mean, spare = mean + value * room, spare - room
+    return max(means)
+
+
+def chunks(values: list[int], size: int) -> list[tuple[int, ...]]:
+    return list(zip(*[iter(values)] * size, strict=True))
+
+
+def form_evaluator(states: Sequence[State]) -> Callable[[Sequence[int]], list[list[int]]]:
+    """The function from x to the value of every form, as [state][available joint action].
+
+    This is the inner loop, so all terms go into one running sum, whose differences are the values.
+    """
+    forms = [form for state in states for form in state.forms.values()]
+    coefficients = [coefficient for form in forms for coefficient in form.values()]
+    operands = itemgetter(*chain(*forms), 0, 0)  # The spares keep the result a tuple.
+    at_ends = itemgetter(*accumulate(map(len, forms), initial=0))
+    spans = list(pairwise(accumulate((len(state.forms) for state in states), initial=0)))
+
+    def evaluate(x: Sequence[int]) -> list[list[int]]:
+        sums = at_ends(list(accumulate(map(mul, coefficients, operands(x)), initial=0)))
+        values = list(map(sub, sums[1:], sums))
+        return [values[first:end] for first, end in spans]
+
+    return evaluate
 
 
 def leaf_bounder(game: Game) -> Callable[[dict[str, Any], int, dict[int, tuple[Box, ...]]], Ratio]:
     """The function that gives a leaf's B, from the leaf, its weight w and its states' boxes."""
-    signals = len(game.limits) + 1
-    # A spare position keeps itemgetter's result a tuple; map() stops at the last coefficient.
-    forms = [[(c, itemgetter(*i, 0)) for i, c in state.forms.values()] for state in game.states]
-    offset = {k: -limit for k, limit in enumerate(game.limits, 1)}
+    signals, evaluate = len(game.limits) + 1, form_evaluator(game.states)
+    offset = {k: -limit for k, limit in enumerate(game.limits, 1)}  # ρ·u − Σ λ_k ξ_k, as a form
     offset |= {signals + s: p for s, p in game.initial.items()}
     offsets, offset_scale = common([value.as_integer_ratio() for value in offset.values()])
-    gap, horizon = (1 - game.discount).as_integer_ratio()
+    top, bottom = (1 / (1 - game.discount)).as_integer_ratio()
 
     def bound(leaf: dict[str, Any], weight: int, boxes: dict[int, tuple[Box, ...]]) -> Ratio:
         multipliers = items(leaf["multipliers"], "multipliers", signals - 1)
         potential = items(leaf["potential"], "the potential", len(game.states))
         x, scale = common(list(map(ratio, [weight, *multipliers, *potential])))
         require(min(x[:signals]) >= 0, "a multiplier is negative")
-        e, e_scale = -1, 0  # minus infinity
-        for s, state in enumerate(game.states):
-            values = [sum(map(mul, coefficients, pick(x))) for coefficients, pick in forms[s]]
-            top_scale = state.scale
-            if s in boxes:
-                values, box_scale = corner_means(state, values, boxes[s])
-                top_scale *= box_scale
-            top = max(values) - x[signals + s] * top_scale
-            if top * e_scale > e * top_scale:
-                e, e_scale = top, top_scale
-        base = sum(map(mul, offsets, map(x.__getitem__, offset)))  # ρ·u − Σ λ_k ξ_k
-        return (
-            base * e_scale * gap + e * horizon * offset_scale,
-            scale * offset_scale * e_scale * gap,
-        )
+        values, sizes = evaluate(x), [state.scale for state in game.states]
+        tops = list(map(max, values))
+        for s, agents in boxes.items():
+            tops[s] = greatest_mean(corner_means(game.states[s], values[s], agents[1:]), agents[0])
+            sizes[s] *= prod([box.scale for box in agents])
+        excesses = map(sub, tops, map(mul, x[signals:], sizes))
+        e, e_scale = largest(zip(excesses, sizes, strict=True))
+        base = sum(map(mul, offsets, map(x.__getitem__, offset)))
+        numerator = base * e_scale * bottom + e * top * offset_scale
+        return numerator, scale * offset_scale * e_scale * bottom
 
     return bound
 

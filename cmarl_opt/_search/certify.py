@@ -71,6 +71,7 @@ def certify(
             search.run((target or default) * share / (1 + 2 * ROUNDING_SHARE), report)
             if exact_work:
                 budget.allowance = exact_work
+                search.incumbent.polish()
                 search.run(ZERO, report)
         except Stopped as stop:
             return str(stop)

@@ -6,9 +6,10 @@ is the one in `kernels`, in the user's units and on the checker's integer forms.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import islice, product
 from math import prod
 from operator import mul
@@ -112,6 +113,10 @@ class ExactRelaxation:
         allowed = self.game.states[state].allowed
         return tuple(_pure(len(row), row.index(True)) for row in allowed)
 
+    @cached_property
+    def _evaluate(self) -> Callable[[Sequence[int]], list[list[int]]]:
+        return checker.form_evaluator([self.game.states[s] for s in self.states])
+
     def _plain_basis(self) -> list[Column]:
         policy = [Column(state, self.first_actions(state)) for state in self.states]
         return policy + [Column.slack(k) for k in range(self.signals - 1)]
@@ -134,7 +139,7 @@ class ExactRelaxation:
         for joint, share in enumerate(product_row(column.rows)):
             if share:
                 weight = to_flint(share) / state.scale
-                for index, coefficient in zip(*state.forms[joint], strict=True):
+                for index, coefficient in state.forms[joint].items():
                     if index:
                         matrix[self.row_of[index], position] -= weight * coefficient
                     else:
@@ -144,19 +149,21 @@ class ExactRelaxation:
     def _price(self, boxes: Boxes, duals: fmpq_mat, weight: int) -> Column | None:
         """A column that improves the objective: a slack if one does, or else the best."""
         numerators, scale = duals.numer_denom()
-        x = {index: int(numerators[row, 0]) for index, row in self.row_of.items()}
+        x = [0] * (self.signals + len(self.game.states))
+        for index, row in self.row_of.items():
+            x[index] = int(numerators[row, 0])
         x[0] = weight * int(scale)
         for k in range(1, self.signals):
             if x[k] < 0:
                 return Column.slack(k - 1)
 
         best, choice = ZERO, None
-        for s in self.states:
-            state, box_scale = self.game.states[s], 1
-            values = [sum(map(mul, c, map(x.__getitem__, i))) for i, c in state.forms.values()]
+        for s, values in zip(self.states, self._evaluate(x), strict=True):
+            top_scale = self.game.states[s].scale
             if s in boxes:
-                values, box_scale = checker.corner_means(state, values, boxes[s])
-            top, top_scale = max(values), state.scale * box_scale
+                values = checker.corner_means(self.game.states[s], values, boxes[s])
+                top_scale *= prod(box.scale for box in boxes[s])
+            top = max(values)
             if (excess := top - x[self.signals + s] * top_scale) > 0 and excess > best * top_scale:
                 best, choice = Fraction(excess, top_scale), (s, values.index(top))
         return None if choice is None else self._column(boxes, *choice)

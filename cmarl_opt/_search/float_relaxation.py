@@ -1,6 +1,5 @@
 """The floating-point relaxation of one policy class: the kernels, and their results as policies."""
 
-import os
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
@@ -16,7 +15,7 @@ from .root import Columns, Root, no_change, solved, whole_box
 from .scaling import EPSILON, Scaling
 
 _POLICY_DIGITS = 15
-TUNE = np.array(eval(os.environ.get("TUNE", "[8,.5,1e-6,.15,0,0,0,0]")), float)
+_DIVING_SHARE = 0.05
 
 
 class FloatRelaxation:
@@ -49,9 +48,7 @@ class FloatRelaxation:
         return simplex.solve(*problem, cutoff, self.pivot_limit)
 
     def branch(self, box: Box, solution: Solution, cutoff: float) -> branching.Split:
-        split = branching.branch(
-            self.lp, self.reference, box, solution, cutoff, self.pivot_limit, TUNE
-        )
+        split = branching.branch(self.lp, self.reference, box, solution, cutoff, self.pivot_limit)
         self.branching_pivots += split.pivots
         self.budget.spend(200 + split.pivots * self._pivot_work)
         return split
@@ -64,7 +61,7 @@ class FloatRelaxation:
         return (box, solution) if found else None
 
     def dive_is_due(self) -> bool:
-        return self.diving_pivots <= TUNE[3] * self.branching_pivots
+        return self.diving_pivots <= _DIVING_SHARE * self.branching_pivots
 
     def marginals(self, solution: Solution) -> Floats:
         """Each agent's own distribution, as [state, coordinate]."""

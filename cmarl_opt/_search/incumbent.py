@@ -98,7 +98,7 @@ class Incumbent:
         if any(shortfalls):
             if self.nearest is None or max(shortfalls) <= max(self.nearest.shortfalls):
                 self.nearest = witness
-        elif (value := lows[0] / self.scaling.unit) > self.value:
+        elif (value := lows[0] / self.scaling.unit) >= self.value:
             self.best, self.value, self.exact_policy = witness, value, None
             self._update_hope()
         return witness

@@ -47,7 +47,9 @@ def _nodes(root: Node, ceiling: Extended, scaling: Scaling) -> list[dict[str, An
     floor = math.nextafter(float(ceiling), -math.inf)  # a float that is surely not above it
     while pending:
         node = pending.pop()
-        if node.split is not None and node.bound > floor and node.bound > ceiling:
+        if node.split is not None and node.bound > (
+            floor if isinstance(node.bound, float) else ceiling
+        ):
             *where, at = node.split
             nodes.append({"split": where, "at": exact_text(Fraction(at))})
             pending += reversed(node.children)

@@ -36,7 +36,7 @@ class Search:
         self.floats, self.exact, self.budget = floats, exact, budget
         self.incumbent = Incumbent(floats, exact)
         self.unit = floats.scaling.unit
-        self.tolerance = Fraction()
+        self.tolerance, self.float_tolerance = Fraction(), 0.0
         self.exact_dives = 0
         zeros = FloatProof(np.zeros(len(floats.lp.right_side)))
         trivial = Node(LARGEST_SIGNAL, zeros, FloatWork(floats.whole_box, floats.root_basis))
@@ -45,7 +45,8 @@ class Search:
 
     def run(self, tolerance: Fraction, report: Callable[["Search"], None]) -> None:
         """Go on until no leaf's bound is more than `tolerance` above the incumbent's value."""
-        self.tolerance = tolerance / self.unit
+        self.tolerance = min(tolerance / self.unit, Fraction(4 * LARGEST_SIGNAL))
+        self.float_tolerance = float(self.tolerance)
         while (leaf := self.tree.best) and not self._closed(leaf.bound):
             self._check_size()
             report(self)
@@ -73,7 +74,7 @@ class Search:
             self.incumbent.offer(Policy.from_json(nearest.policy))
 
     def _closed(self, bound: Extended) -> bool:
-        threshold = bound - max(float(self.tolerance), _RESOLUTION)
+        threshold = bound - max(self.float_tolerance, _RESOLUTION)
         if self.incumbent.hope < threshold:
             return False
         self.incumbent.confirm(threshold)
@@ -95,7 +96,7 @@ class Search:
             return False
         if self.floats.dive_is_due() and self._dive(work):
             return True
-        cutoff = self.incumbent.hope + 0.95 * float(self.tolerance)
+        cutoff = self.incumbent.hope + 0.98 * self.float_tolerance
         split = self.floats.branch(work.box, solution, cutoff)
         if split.state < 0:
             return self._dive(work)
@@ -105,8 +106,8 @@ class Search:
                 *self.floats.actions[split.coordinate],
                 split.at,
             ),
-            _float_node(leaf, split.below, split.below_solution),
-            _float_node(leaf, split.above, split.above_solution),
+            _float_node(leaf, split.below.box, split.below.solution),
+            _float_node(leaf, split.above.box, split.above.solution),
         )
         return True
 

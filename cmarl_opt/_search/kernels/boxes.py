@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .compiler import inner, kernel
+from .compiler import in_place, inner, kernel
 from .structures import Box, Floats, Ints, Programme
 
 
-@kernel
+@inner
 def narrowed(offsets: Ints, box: Box, state: int, lo: Floats, hi: Floats) -> Box:
     """`box` with new bounds on one state."""
     agents = len(offsets) - 1
@@ -44,7 +44,7 @@ def bounds(lp: Programme, box: Box, state: int) -> tuple[Floats, Floats]:
     return np.zeros(lp.allowed.shape[1]), lp.allowed[state].copy()
 
 
-@inner
+@in_place
 def tuple_count(firsts: Ints, slot: int, agents: int) -> int:
     count = 1
     for i in range(slot * agents, (slot + 1) * agents):
@@ -52,7 +52,7 @@ def tuple_count(firsts: Ints, slot: int, agents: int) -> int:
     return count
 
 
-@inner
+@in_place
 def contract(
     offsets: Ints, box: Box, joints: int, values: Floats, tuple_starts: Ints, scratch: Floats
 ) -> None:
@@ -81,7 +81,7 @@ def contract(
             values[tuple_starts[b] + t] = scratch[source + t]
 
 
-@inner
+@in_place
 def scratch_size(offsets: Ints, box: Box) -> int:
     """Room for the two largest tables that `contract` holds at once."""
     agents, largest = len(offsets) - 1, 0
@@ -94,7 +94,7 @@ def scratch_size(offsets: Ints, box: Box) -> int:
     return 2 * largest
 
 
-@inner
+@in_place
 def tuple_profile(offsets: Ints, box: Box, slot: int, number: int, profile: Floats) -> None:
     """Write the corner tuple with this number into `profile`."""
     agents = len(offsets) - 1
@@ -106,7 +106,7 @@ def tuple_profile(offsets: Ints, box: Box, slot: int, number: int, profile: Floa
         number //= count
 
 
-@inner
+@in_place
 def find(items: Ints, item: int) -> int:
     """The position of `item`, or the length if it is absent."""
     for i in range(len(items)):
@@ -115,7 +115,7 @@ def find(items: Ints, item: int) -> int:
     return len(items)
 
 
-@inner
+@in_place
 def assign(target: Floats, source: Floats) -> None:
     """`target[: len(source)] = source`, which Numba takes seconds to compile in that form."""
     for i in range(len(source)):

@@ -1,95 +1,153 @@
-"""Choose a split by strong branching: solve both children of the most promising few."""
+"""Choose a split by strong branching: solve both sides of the most promising few.
+
+Checking a leaf costs far more than solving one, so it pays to try hard for a small tree.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from .boxes import bounds, narrowed, scratch_size
-from .compiler import inner, kernel
+from .compiler import in_place, inner, kernel
 from .correlation import correlated
 from .simplex import solve
 from .structures import INFEASIBLE, Box, Floats, Programme, Reference, Solution
 
+_TRIALS = 2
+_TRIALS_ON_A_PLATEAU = 16
+_GOOD_SCORE = 0.01
+_LEAST_GAIN = 1e-6
+_LEAN = 0.6
+"""How far a cut lies from the middle of its range toward the solution's marginal."""
+_PUSHES = 2
+_PUSH = 0.35
 _NARROWEST = 2.0**-30
 _LARGEST_TABLE = 1_000_000
+
+
+class Cut(NamedTuple):
+    """A point strictly between the least and the most that a solution's columns give an action."""
+
+    promise: float
+    state: int
+    coordinate: int
+    low: float
+    at: float
+    high: float
+
+
+class Side(NamedTuple):
+    box: Box
+    solution: Solution
+    gain: float  # the share of the way from the parent's bound to the cut-off; 1 closes the side
 
 
 class Split(NamedTuple):
     state: int  # −1 if the solution offers nothing to split
     coordinate: int
     at: float
-    below: Box
-    below_solution: Solution
-    above: Box
-    above_solution: Solution
+    below: Side
+    above: Side
     pivots: int
 
 
 @kernel
 def branch(
+    lp: Programme, reference: Reference, box: Box, parent: Solution, cutoff: float, limit: int
+) -> Split:
+    def side(cut: Cut, at: float, above: bool) -> Side:
+        return _side(lp, reference, box, parent, cutoff, limit, cut, at, above)
+
+    cuts = _cuts(lp, parent)
+    best = Cut(0.0, -1, 0, 0.0, 0.0, 0.0)
+    below = above = Side(box, parent, 0.0)
+    best_score, trials, pivots = 0.0, 0, 0
+    while len(cuts) and trials < (_TRIALS if best_score > _GOOD_SCORE else _TRIALS_ON_A_PLATEAU):
+        cut = cuts.pop(_most_promising(cuts))
+        trials += 1
+        left = side(cut, cut.at, False)
+        pivots += left.solution.pivots + 2
+        if left.gain > best_score - _LEAST_GAIN:  # Otherwise no right side could make up for it.
+            right = side(cut, cut.at, True)
+            pivots += right.solution.pivots + 2
+            score = (left.gain + _LEAST_GAIN) * (right.gain + _LEAST_GAIN)
+            if min(left.gain, right.gain) >= 0 and score > best_score:
+                best, below, above, best_score = cut, left, right, score
+        if best_score >= 1:
+            break
+
+    # If one side closes, push the point into the other for as long as that stays so.
+    at, closed_above = best.at, above.gain >= 1
+    if closed_above != (below.gain >= 1):
+        closed, far = (above, best.low) if closed_above else (below, best.high)
+        for _ in range(_PUSHES):
+            point = _rounded(at + _PUSH * (far - at), best.high - best.low)
+            trial = side(best, point, closed_above)
+            pivots += trial.solution.pivots + 2
+            if trial.gain >= 1:
+                at, closed = point, trial
+            else:
+                far = point
+        if at != best.at:
+            other = side(best, at, not closed_above)
+            below, above = (other, closed) if closed_above else (closed, other)
+    return Split(best.state, best.coordinate, at, below, above, pivots)
+
+
+@inner
+def _side(
     lp: Programme,
     reference: Reference,
     box: Box,
     parent: Solution,
     cutoff: float,
     limit: int,
-    tune: Floats,
-) -> Split:
-    candidates = _candidates(lp, parent, tune)
-    best, best_score, pivots = Split(-1, 0, 0.0, box, parent, box, parent, 0), -1.0, 0
-    margins = np.zeros(0)
-    for _ in range(min(int(tune[0]), len(candidates))):
-        top = 0
-        for i in range(len(candidates)):
-            if candidates[i][0] > candidates[top][0]:
-                top = i
-        _, state, coordinate, at = candidates.pop(top)
-        lo, hi = bounds(lp, box, state)
-        raised, lowered = lo.copy(), hi.copy()
-        raised[coordinate] = lowered[coordinate] = at
-        below = narrowed(lp.offsets, box, state, lo, lowered)
-        above = narrowed(lp.offsets, box, state, raised, hi)
-        if max(scratch_size(lp.offsets, below), scratch_size(lp.offsets, above)) > _LARGEST_TABLE:
-            continue
-        left = solve(lp, reference, below, parent.basis, margins, cutoff, limit)
-        right = solve(lp, reference, above, parent.basis, margins, cutoff, limit)
-        pivots += left.pivots + right.pivots + 4
-        gains = _gain(parent, left, cutoff), _gain(parent, right, cutoff)
-        score = (gains[0] + tune[2]) * (gains[1] + tune[2])
-        if score > best_score:
-            best, best_score = Split(state, coordinate, at, below, left, above, right, 0), score
-        if min(gains) >= 1:
-            break
-    return Split(*best[:7], pivots)
+    cut: Cut,
+    at: float,
+    above: bool,
+) -> Side:
+    """Solve one side of a split. Its gain is negative if it has too many corners to be solved."""
+    lo, hi = bounds(lp, box, cut.state)
+    (lo if above else hi)[cut.coordinate] = at
+    child = narrowed(lp.offsets, box, cut.state, lo, hi)
+    if scratch_size(lp.offsets, child) > _LARGEST_TABLE:
+        return Side(box, parent, -1.0)
+    solution = solve(lp, reference, child, parent.basis, lo[:0], cutoff, limit)
+    gain = (parent.bound - solution.bound) / min(parent.bound - cutoff, 1.0)
+    return Side(child, solution, 1.0 if solution.status == INFEASIBLE else min(max(gain, 0.0), 1.0))
 
 
 @inner
-def _gain(parent: Solution, child: Solution, cutoff: float) -> float:
-    """The share of the way from the parent's bound to the cut-off that a child covers."""
-    if child.status == INFEASIBLE:
-        return 1.0
-    return min(max((parent.bound - child.bound) / min(parent.bound - cutoff, 1.0), 0.0), 1.0)
-
-
-@inner
-def _candidates(
-    lp: Programme, solution: Solution, tune: Floats
-) -> list[tuple[float, int, int, float]]:
-    """(promise, state, coordinate, point) for each split that cuts off the solution on both sides."""
-    candidates = []
+def _cuts(lp: Programme, solution: Solution) -> list[Cut]:
+    """Every cut that removes the solution from both of its sides."""
+    cuts = []
     for mixture in correlated(lp, solution):
         for m in range(len(lp.offsets) - 1):
             first, end = lp.offsets[m], lp.offsets[m + 1]
-            for c in range(first, first + 1 if end - first == 2 else end):
+            for c in range(first, first + 1 if end - first == 2 else end):  # Two actions, one cut.
                 low, high = 1.0, 0.0
                 for i in mixture.positions:
-                    low, high = (
-                        min(low, solution.profiles[i, c]),
-                        max(high, solution.profiles[i, c]),
-                    )
+                    low = min(low, solution.profiles[i, c])
+                    high = max(high, solution.profiles[i, c])
                 if high - low > _NARROWEST:
                     middle = (low + high) / 2
-                    grid = 2.0 ** np.floor(np.log2(high - low) - 5)
-                    at = grid * np.rint((middle + tune[1] * (mixture.marginals[c] - middle)) / grid)
-                    candidates.append((mixture.errors[c] * (high - low), mixture.state, c, at))
-    return candidates
+                    at = _rounded(middle + _LEAN * (mixture.marginals[c] - middle), high - low)
+                    promise = mixture.errors[c] * (high - low)
+                    cuts.append(Cut(promise, mixture.state, c, low, at, high))
+    return cuts
+
+
+@inner
+def _most_promising(cuts: list[Cut]) -> int:
+    top = 0
+    for i in range(len(cuts)):
+        if cuts[i].promise > cuts[top].promise:
+            top = i
+    return top
+
+
+@in_place
+def _rounded(point: float, width: float) -> float:
+    """A short dyadic number within width/256 of `point`."""
+    grid = 2.0 ** np.floor(np.log2(width) - 7)
+    return float(grid * np.rint(point / grid))

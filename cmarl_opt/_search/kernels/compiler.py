@@ -11,15 +11,20 @@ from numba.core import event
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def kernel(function: _Function) -> _Function:
-    """Compile on first use and cache on disk. Division by 0 gives inf, as it does in NumPy."""
-    return cast(_Function, njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)(function))
+def _compiled(**options: bool) -> Callable[[_Function], _Function]:
+    """Compile on first use. Division by 0 gives inf, as it does in NumPy."""
+    compiler = njit(error_model="numpy", no_cfunc_wrapper=True, **options)
+    return cast(Callable[[_Function], _Function], compiler)
 
 
-def inner(function: _Function) -> _Function:
-    """A kernel that only other kernels call, which spares compiling a Python wrapper."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, njit(cache=True, error_model="numpy", **options)(function))
+kernel = _compiled(cache=True)
+"""An entry point from Python. Its cache on disk holds everything that it calls."""
+
+inner = _compiled(no_cpython_wrapper=True)
+"""A function that only compiled code calls."""
+
+in_place = _compiled(no_cpython_wrapper=True, _nrt=False)
+"""An inner function that makes no arrays, so that it need not count references to them."""
 
 
 class _Compilation(event.Listener):

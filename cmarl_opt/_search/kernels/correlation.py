@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiler import inner
+from .compiler import in_place, inner
 from .factor import add
 from .structures import Floats, Ints, Programme, Solution
 
@@ -61,7 +61,7 @@ def _mixture(lp: Programme, solution: Solution, state: int, positions: Ints) -> 
     return Mixture(state, positions, marginals, errors, error)
 
 
-@inner
+@in_place
 def _probability(profile: Floats, joint: Ints) -> float:
     probability = 1.0
     for coordinate in joint:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .boxes import assign, find
-from .compiler import inner
+from .compiler import in_place, inner
 from .structures import Basis, Floats, Ints, Programme, Reference
 
 
@@ -74,7 +74,7 @@ def save(reference: Reference, factor: Factor) -> Basis:
     return basis
 
 
-@inner
+@in_place
 def pivot(
     factor: Factor, position: int, owner: int, profile: Floats, cost: float, column: Floats
 ) -> None:
@@ -94,7 +94,7 @@ def pivot(
     assign(factor.profiles[position], profile)
 
 
-@inner
+@in_place
 def solve_column(
     lp: Programme,
     reference: Reference,
@@ -128,7 +128,7 @@ def solve_column(
     return cost
 
 
-@inner
+@in_place
 def apply_etas(factor: Factor, vector: Floats, result: Floats) -> None:
     """result = M vector."""
     assign(result, vector)
@@ -139,7 +139,7 @@ def apply_etas(factor: Factor, vector: Floats, result: Floats) -> None:
             add(result, vector[factor.positions[k]], factor.etas[k])
 
 
-@inner
+@in_place
 def inverse_row(reference: Reference, factor: Factor, position: int, result: Floats) -> None:
     """Write one row of B⁻¹ into `result`."""
     count = factor.count[0]
@@ -151,24 +151,23 @@ def inverse_row(reference: Reference, factor: Factor, position: int, result: Flo
             add(result, factor.etas[k, position], reference.inverse[factor.positions[k]])
 
 
-@inner
-def basis_duals(reference: Reference, factor: Factor) -> Floats:
-    """c_B B⁻¹."""
-    duals = reference.duals.copy()
+@in_place
+def basis_duals(reference: Reference, factor: Factor, result: Floats) -> None:
+    """result = c_B B⁻¹."""
+    assign(result, reference.duals)
     for k in range(factor.count[0]):
         position = factor.positions[k]
         change = dot(factor.costs, factor.etas[k]) - reference.costs[position]
-        add(duals, change, reference.inverse[position])
-    return duals
+        add(result, change, reference.inverse[position])
 
 
-@inner
+@in_place
 def add(target: Floats, weight: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] += weight * source[i]
 
 
-@inner
+@in_place
 def dot(left: Floats, right: Floats) -> float:
     total = 0.0
     for i in range(len(left)):
@@ -176,7 +175,7 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
-@inner
+@in_place
 def _same(left: Floats, right: Floats) -> bool:
     for i in range(len(left)):  # noqa: SIM110 (Numba has no generator expressions)
         if left[i] != right[i]:

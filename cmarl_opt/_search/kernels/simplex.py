@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .boxes import contract, find, scratch_size, tuple_count, tuple_profile
-from .compiler import inner, kernel
+from .boxes import assign, contract, find, scratch_size, tuple_count, tuple_profile
+from .compiler import in_place, inner, kernel
 from .factor import (
     Factor,
     add,
@@ -46,10 +46,14 @@ _SMALLEST_PIVOT = 1e-11
 
 
 class _Columns(NamedTuple):
-    """A node's columns: the pure ones, then the corner tuples of each split state."""
+    """A node's columns, the pure ones and then each split state's corner tuples, and work space."""
 
     usable: Flags
     tuple_starts: Ints
+    stale: Flags  # [position]
+    prices: Floats  # [2, column]
+    vectors: Floats  # [3, row]
+    profile: Floats
     scratch: Floats
 
 
@@ -70,11 +74,11 @@ def solve(
         right_side[states + k] -= margins[k]
         add(start, -margins[k], reference.inverse_by_row[states + k])
     columns = _columns(lp, box)
-    occupations, pivots = np.empty(len(start)), 0
+    occupations, duals, pivots = np.empty(len(start)), np.empty(len(start)), 0
     while True:  # Factoring afresh now and then keeps rounding error from building up.
         factor = load(lp, reference, basis, _PIVOTS_PER_FACTOR)
         apply_etas(factor, start, occupations)
-        duals = basis_duals(reference, factor)
+        basis_duals(reference, factor, duals)
         status, steps = _iterate(
             lp, reference, box, columns, factor, right_side, occupations, duals, cutoff
         )
@@ -89,7 +93,7 @@ def solve(
     )
 
 
-@inner
+@in_place
 def _iterate(
     lp: Programme,
     reference: Reference,
@@ -102,11 +106,14 @@ def _iterate(
     cutoff: float,
 ) -> tuple[int, int]:
     """Pivot in place. If the box is infeasible, `duals` becomes the ray that shows it."""
-    size, width = len(duals), len(columns.usable)
-    stale = _stale(box, factor)
-    reduced, rates = np.empty(width), np.empty(width)
-    row, column, scratch = np.empty(size), np.empty(size), np.empty(size)
-    profile = np.empty(lp.allowed.shape[1])
+    stale, profile, reduced, rates = (
+        columns.stale,
+        columns.profile,
+        columns.prices[0],
+        columns.prices[1],
+    )
+    row, column, scratch = columns.vectors[0], columns.vectors[1], columns.vectors[2]
+    _mark_stale(box, factor, stale)
     for step in range(_PIVOTS_PER_FACTOR):
         leaving = _most_infeasible(occupations, stale)
         if leaving < 0:
@@ -119,13 +126,12 @@ def _iterate(
         # Move the duals along ∓ the leaving row until a reduced cost reaches 0.
         inverse_row(reference, factor, leaving, row)
         scale = -np.sign(occupations[leaving]) / _largest(row)
-        for i in range(size):
+        for i in range(len(row)):
             row[i] *= scale
         _price(lp, box, columns, row, 0.0, rates)
         entering = _ratio_test(reduced, rates, columns.usable)
         if entering < 0:
-            duals.fill(0.0)
-            add(duals, 1.0, row)
+            assign(duals, row)
             return INFEASIBLE, step
         length = max(0.0, -reduced[entering] / rates[entering])
         add(duals, length, row)
@@ -152,21 +158,27 @@ def _columns(lp: Programme, box: Box) -> _Columns:
         usable[j] = lp.usable[j]
     for state in box.states:
         usable[state * joints : (state + 1) * joints].fill(False)
-    return _Columns(usable, starts, np.empty(scratch_size(lp.offsets, box)))
+    return _Columns(
+        usable,
+        starts,
+        np.empty(len(lp.right_side), np.bool_),
+        np.empty((2, len(usable))),
+        np.empty((3, len(lp.right_side))),
+        np.empty(lp.allowed.shape[1]),
+        np.empty(scratch_size(lp.offsets, box)),
+    )
 
 
-@inner
-def _stale(box: Box, factor: Factor) -> Flags:
-    stale = np.zeros(len(factor.owners), np.bool_)
+@in_place
+def _mark_stale(box: Box, factor: Factor, stale: Flags) -> None:
     for i in range(len(stale)):
-        slot = find(box.states, factor.owners[i])
+        stale[i], slot = False, find(box.states, factor.owners[i])
         if slot < len(box.states):
             for c in range(box.lo.shape[1]):
                 stale[i] |= not box.lo[slot, c] <= factor.profiles[i, c] <= box.hi[slot, c]
-    return stale
 
 
-@inner
+@in_place
 def _most_infeasible(occupations: Floats, stale: Flags) -> int:
     worst, position = FEASIBILITY, -1
     for i in range(len(occupations)):
@@ -176,7 +188,7 @@ def _most_infeasible(occupations: Floats, stale: Flags) -> int:
     return position
 
 
-@inner
+@in_place
 def _price(
     lp: Programme, box: Box, columns: _Columns, duals: Floats, weight: float, result: Floats
 ) -> None:
@@ -190,7 +202,7 @@ def _price(
     contract(lp.offsets, box, len(lp.coordinates), result, columns.tuple_starts, columns.scratch)
 
 
-@inner
+@in_place
 def _ratio_test(reduced: Floats, rates: Floats, usable: Flags) -> int:
     """Harris's two passes: of the columns that block almost first, take the largest pivot."""
     limit = np.inf
@@ -205,7 +217,7 @@ def _ratio_test(reduced: Floats, rates: Floats, usable: Flags) -> int:
     return entering
 
 
-@inner
+@in_place
 def _describe(lp: Programme, box: Box, columns: _Columns, column: int, profile: Floats) -> int:
     """Write a column's profile and return its owner."""
     states, joints = len(lp.allowed), len(lp.coordinates)
@@ -223,7 +235,7 @@ def _describe(lp: Programme, box: Box, columns: _Columns, column: int, profile: 
     return int(box.states[slot])
 
 
-@inner
+@in_place
 def _safe_bound(
     lp: Programme, box: Box, columns: _Columns, right_side: Floats, duals: Floats, weight: float
 ) -> float:
@@ -231,7 +243,7 @@ def _safe_bound(
     states, slacks = len(lp.allowed), len(duals) - len(lp.allowed)
     for k in range(states, len(duals)):
         duals[k] = max(duals[k], 0.0)
-    reduced = np.empty(len(columns.usable))
+    reduced = columns.prices[0]
     _price(lp, box, columns, duals, weight, reduced)
     excess = -np.inf
     for j in range(len(reduced)):
@@ -243,7 +255,7 @@ def _safe_bound(
     return dot(duals, right_side) + excess + lp.rounding * magnitude
 
 
-@inner
+@in_place
 def _largest(values: Floats) -> float:
     largest = 0.0
     for value in values:
