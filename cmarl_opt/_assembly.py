@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import product
 from math import prod
@@ -54,24 +55,21 @@ def assemble(
     check_names("agents", [agent.name for agent in agents])
     for agent in agents:
         check_names(f"actions of agent {brief(agent.name)}", agent.actions)
-    if constraints:
-        check_names("constraints", [c.name for c in constraints])
 
     removed = frozenset(unavailable)
     closed = _closed_cells(states, agents, removed)
     repairs = Repairs()
     with located("initial"):
         start = _distribution(initial, repairs)
-    cells = len(states) * prod(counts)
     rows: list[Distribution] = []
-    for cell in range(cells):
+    for cell in range(len(states) * prod(counts)):
         try:
             rows.append(() if cell in closed else _successors(transitions.get(cell, {}), repairs))
         except InputError as error:
             raise InputError(f"transitions, {cell_name(states, agents, cell)}: {error}") from None
     repairs.warn()
 
-    return Game(
+    game = Game(
         name=name,
         description=description,
         discount=discount,
@@ -79,13 +77,24 @@ def assemble(
         agents=tuple(agents),
         initial=start,
         transitions=tuple(rows),
-        reward=_signal(reward, cells, closed),
-        constraints=tuple(
-            Constraint(c.name, c.sense, c.limit, _signal(c.signal, cells, closed))
-            for c in constraints
-        ),
+        reward=make_signal(reward, rows),
+        constraints=(),
         unavailable=removed,
     )
+    return with_constraints(game, constraints)
+
+
+def with_constraints(game: Game, tables: Sequence[ConstraintTable]) -> Game:
+    """`game` with more constraints."""
+    if not tables:
+        return game
+    names = [c.name for c in game.constraints] + [table.name for table in tables]
+    check_size(len(game.states), game.action_counts, len(names))
+    check_names("constraints", names)
+    added = (
+        Constraint(*table[:3], make_signal(table.signal, game.transitions)) for table in tables
+    )
+    return replace(game, constraints=(*game.constraints, *added))
 
 
 def check_discount(discount: Fraction) -> None:
@@ -164,11 +173,12 @@ def _distribution(row: Mapping[int, Fraction], repairs: Repairs) -> Distribution
     return tuple(zip(support, repairs.distribution([row[s] for s in support]), strict=True))
 
 
-def _signal(table: Mapping[int, Entry], cells: int, closed: set[int]) -> Signal:
-    mean = [ZERO] * cells
+def make_signal(table: Mapping[int, Entry], transitions: Sequence[Distribution]) -> Signal:
+    """A signal from its table. What the table says of unavailable cells is dropped."""
+    mean = [ZERO] * len(transitions)
     shares = []
     for cell, entry in table.items():
-        if cell in closed:
+        if not transitions[cell]:
             continue
         if not isinstance(entry, tuple):
             mean[cell] = entry

@@ -17,6 +17,10 @@ class CertificateError(CmarlError):
     """The checker rejected a certificate. The message names the rule that it breaks."""
 
 
+class MissingExtraError(CmarlError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class RepairWarning(UserWarning):
     """Distributions that summed to almost 1 were changed to sum to exactly 1."""
 
@@ -28,6 +32,17 @@ def located(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Turn the failed import of an optional dependency into advice."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{error.name} is not installed; run `pip install '.[{extra}]'` in cmarl-opt's folder"
+        ) from None
 
 
 def brief(value: object) -> str:

@@ -1,24 +1,21 @@
 """Why a result is what it is: the reach of each signal, and what correlation would buy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from ._evaluation import QUICK_EXACT_STATES, Chain
-from ._floats import float_game
 from ._game import Game
 from ._interval import Interval
 from ._numbers import exact_text
 from ._policy import JointPolicy, correlation, deterministic_table
 from ._report import Block, Reportable, Table
 from ._result import Result
-from ._views.dual import signal_range
+from ._views.dual import signal_extremes
 from ._wording import MOST_ROWS, joint_names, limit_text, listed, probability_text
 
 
@@ -94,7 +91,8 @@ def explain(result: Result) -> Explanation:
     """Explain an infeasible game or a positive gap. For any other result it is empty."""
     game, joint = result.game, result.joint_policy
     infeasible = result.optimum.upper == -math.inf
-    ranges = tuple(signal_range(game, k) for k in range(len(game.constraints) * infeasible))
+    extremes = (signal_extremes(game, k) for k in range(len(game.constraints)) if infeasible)
+    ranges = tuple(Interval(least.lower, most.upper) for least, most in extremes)
     if joint is None or result.dual.lower <= result.optimum.upper:
         return Explanation(game, ranges, False, (), ())
     rows = zip(game.states, joint.table, strict=True)
@@ -111,16 +109,7 @@ def _decompose(game: Game, policy: JointPolicy) -> Iterator[Draw]:
     """
     exact = len(game._reachable) <= QUICK_EXACT_STATES
     negligible = 0 if exact else 1e-12
-    tables = None if exact else float_game(game)
-
-    def visits(table: Any) -> Any:
-        if tables is None:
-            return np.array(Chain(game, table).visits(), object)
-        system = sparse.eye_array(len(table)) - tables.discount * tables.chain(
-            np.array(table, float)
-        )
-        return spsolve(sparse.csc_array(system.T), (1 - tables.discount) * tables.initial)
-
+    visits = _visit_counter(game, exact)
     table = np.array(policy.table, object if exact else float)
     left, states = visits(policy.table)[:, None] * table, np.arange(len(table))
     for _ in range(len(game.constraints) + 1):
@@ -134,3 +123,13 @@ def _decompose(game: Game, policy: JointPolicy) -> Iterator[Draw]:
         left[states, choice] -= weight * own
         actions = tuple(zip(*(game.joint_actions[joint] for joint in choice), strict=True))
         yield Draw(weight if exact else float(weight), actions)
+
+
+def _visit_counter(game: Game, exact: bool) -> Callable[[Any], Any]:
+    """The function from a joint table to the discounted share of time in each state."""
+    if exact:
+        return lambda table: np.array(Chain(game, table).visits(), object)
+    from ._floats import float_game  # Importing SciPy would slow down every small `solve`.
+
+    tables = float_game(game)
+    return lambda table: tables.visits(np.array(table, float))

@@ -1,4 +1,4 @@
-"""Reading JSON exactly, and writing files whole or not at all."""
+"""Reading files exactly, and writing files whole or not at all."""
 
 import gzip
 import json
@@ -9,8 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import checker
 from ._errors import InputError
+from ._limits import at_most
 
 PathLike = str | os.PathLike[str]
 
@@ -21,6 +24,33 @@ def read_json(path: PathLike) -> Any:
         return checker.read_json(path)
     except checker.Unreadable as error:
         raise InputError(str(error)) from None
+
+
+def read_text(path: PathLike) -> str:
+    try:
+        at_most(Path(path).stat().st_size, checker.MAX_BYTES, "bytes")
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    except UnicodeError as error:
+        raise InputError(f"is not UTF-8: {error}") from None
+
+
+def read_arrays(path: PathLike) -> Any:
+    """The array in a `.npy` file, or a dict of those in a `.npz`. Nothing is ever unpickled."""
+    try:
+        with Path(path).open("rb") as file:
+            stored = np.load(file, allow_pickle=False)
+            if isinstance(stored, np.ndarray):
+                return stored
+            size = sum(member.file_size for member in stored.zip.infolist())
+            at_most(size, checker.MAX_BYTES, "bytes")
+            return {key: np.asarray(stored[key]) for key in stored}
+    except InputError:
+        raise
+    except Exception as error:  # A damaged archive can raise almost anything in zipfile or NumPy.
+        cause = getattr(error, "strerror", None) or str(error).split(". ")[0]
+        raise InputError(f"cannot be read as plain NumPy arrays: {cause}") from None
 
 
 @contextmanager
@@ -45,6 +75,12 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"{path}: is a folder; name a file")
     if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
         raise InputError(f"{path}: its folder does not exist or cannot be written to")
+
+
+def check_picture(path: PathLike) -> None:
+    if Path(path).suffix not in (".png", ".pdf", ".svg"):
+        raise InputError(f"{path}: a picture's name must end in .png, .pdf or .svg")
+    check_writable(path)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -2,8 +2,11 @@
 
 import math
 from fractions import Fraction
+from numbers import Integral
+from typing import Any
 
 from ._errors import InputError, brief, located
+from ._game import Game
 from ._numbers import Number, rational
 
 
@@ -18,6 +21,15 @@ def tolerance_option(tol: Number | None) -> Fraction | None:
     return None if tol is None else non_negative("tolerance", tol)
 
 
+def default_tolerance(game: Game) -> Fraction:
+    """1e-7 × max|r_0| / (1−γ) over the reachable, available cells, so that units do not matter."""
+    joints, reward = game.joint_count, game.reward.mean
+    sizes = {
+        r.as_integer_ratio() for s in game._reachable for r in reward[s * joints : (s + 1) * joints]
+    }
+    return max(Fraction(abs(n), d) for n, d in sizes) / (1 - game.discount) / 10**7
+
+
 def seconds_option(time_limit: float | None) -> float:
     """A time limit in seconds; None means that there is none."""
     if time_limit is None:
@@ -27,7 +39,7 @@ def seconds_option(time_limit: float | None) -> float:
     return float(time_limit)
 
 
-def count_option(name: str, value: int, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+def count_option(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise InputError(f"{name}: must be a whole number, at least {least}, not {brief(value)}")
     return int(value)

@@ -37,6 +37,10 @@ class JointPolicy:
 
     table: Table
 
+    def marginals(self, game: Game) -> Policy:
+        """Each agent's own part of the table, played independently."""
+        return Policy(zip(*(marginals(game, row) for row in self.table), strict=True))
+
     def to_json(self) -> list[list[str]]:
         return _table_json(self.table)
 
@@ -47,12 +51,12 @@ def product_policy(game: Game, tables: object) -> Policy:
     expected = f"expected one (states, actions) table per agent, of shapes {shapes}"
     repairs = Repairs()
     policy = []
-    for m, table in enumerate(_sized(tables, len(game.agents), "agents", expected)):
+    for m, table in enumerate(sized(tables, len(game.agents), "agents", expected)):
         agent = game.agents[m]
         rows = []
-        for s, row in enumerate(_sized(table, len(game.states), "states", expected)):
+        for s, row in enumerate(sized(table, len(game.states), "states", expected)):
             with located(f"policy of agent {brief(agent.name)}, state {brief(game.states[s])}"):
-                rows.append(_row(_sized(row, len(agent.actions), "actions", expected), repairs))
+                rows.append(_row(sized(row, len(agent.actions), "actions", expected), repairs))
                 for a, share in enumerate(rows[-1]):
                     if share and (s, m, a) in game.unavailable:
                         raise _unavailable(brief(agent.actions[a]), share)
@@ -66,9 +70,9 @@ def joint_policy(game: Game, table: object) -> JointPolicy:
     expected = f"expected a joint table of shape {(len(game.states), game.joint_count)}"
     repairs = Repairs()
     rows = []
-    for s, row in enumerate(_sized(table, len(game.states), "states", expected)):
+    for s, row in enumerate(sized(table, len(game.states), "states", expected)):
         with located(f"joint policy, state {brief(game.states[s])}"):
-            rows.append(_row(_sized(row, game.joint_count, "joint actions", expected), repairs))
+            rows.append(_row(sized(row, game.joint_count, "joint actions", expected), repairs))
             for joint, share in enumerate(rows[-1]):
                 if share and not game.transitions[s * game.joint_count + joint]:
                     raise _unavailable(joint_action_name(game, joint), share)
@@ -124,7 +128,7 @@ def _table_json(table: Table) -> list[list[str]]:
     return [[exact_text(share) for share in row] for row in table]
 
 
-def _sized(value: object, length: int, what: str, expected: str) -> Sequence[object]:
+def sized(value: object, length: int, what: str, expected: str) -> Sequence[object]:
     if not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
         raise InputError(f"found {brief(value)} in place of a list over {what}; {expected}")
     if len(value) != length:

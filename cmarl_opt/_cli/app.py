@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from .._errors import CertificateError, CmarlError
-from . import certifying, games, terminal
+from . import certifying, games, judging, studies, terminal
 
 app = Typer(
     add_completion=False,
@@ -21,6 +21,10 @@ app = Typer(
 for command in (
     certifying.solve,
     certifying.verify,
+    judging.compare,
+    judging.audit,
+    studies.sweep,
+    studies.batch,
     certifying.relax,
     certifying.qcqp,
     games.convert,

@@ -23,3 +23,7 @@ TimeLimit = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 CsvFile = Annotated[Path | None, Option(metavar="FILE", help="Write the table as CSV.")]
 PlotFile = Annotated[Path | None, Option(metavar="FILE", help="Draw a .png, .pdf or .svg.")]
+
+
+def split(numbers: str) -> list[str]:
+    return [number.strip() for number in numbers.split(",")]

@@ -12,7 +12,7 @@ from rich.progress import MofNCompleteColumn
 from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
-from .._files import check_writable
+from .._files import check_picture, check_writable
 from .._interval import Interval
 from .._numbers import decimal_text
 from .._report import Block, Reportable, printable, show
@@ -46,7 +46,9 @@ def complain(kind: str, message: object) -> None:
     Console(stderr=True).print(Text(f"{kind}: {printable(str(message))}"), soft_wrap=True)
 
 
-def check_outputs(*paths: Path | None) -> None:
+def check_outputs(*paths: Path | None, plot: Path | None = None) -> None:
+    if plot:
+        check_picture(plot)
     for path in filter(None, paths):
         check_writable(path)
 

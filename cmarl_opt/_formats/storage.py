@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from .._errors import InputError, located, unknown
-from .._files import PathLike, read_json, write_json
+from .._files import PathLike, read_json, read_text, write_json
 from .._game import Game
 from .._numbers import Number, rational
+from .dpomdp import read_dpomdp
 from .game_reader import read_game
 from .game_writer import game_document
+from .npz import read_npz, write_npz
 
 GameSource = Game | PathLike
 """A game, the path of a game file, or the name of a catalogue model."""
@@ -23,21 +25,38 @@ def models() -> tuple[str, ...]:
 
 
 def load(source: PathLike, *, discount: Number | None = None) -> Game:
-    """Read a game file or a catalogue model. `discount` overrides the file's own."""
+    """Read a `.json`, `.json.gz`, `.npz` or `.dpomdp` file, or a catalogue model.
+
+    `discount` overrides the file's own."""
     with located("discount"):
         override = None if discount is None else rational(discount)
     path = _find(source)
+    name = short_name(path)
     with located(source):
-        return read_game(read_json(path), name=path.name.split(".")[0], discount=override)
+        if path.suffix == ".dpomdp":
+            return read_dpomdp(read_text(path), name=name, discount=override)
+        if path.suffix == ".npz":
+            return read_npz(path, name=name, discount=override)
+        return read_game(read_json(path), name=name, discount=override)
 
 
 def save(game: Game, path: PathLike) -> None:
-    """Write a game exactly, as `.json` or `.json.gz`."""
-    write_json(path, game_document(game, by_name=True))
+    """Write a game exactly, as `.json`, `.json.gz` or `.npz`."""
+    if Path(path).suffix == ".dpomdp":
+        raise InputError(f"{path}: .dpomdp is only read; write .json, .json.gz or .npz")
+    if Path(path).suffix == ".npz":
+        write_npz(game, path)
+    else:
+        write_json(path, game_document(game, by_name=True))
 
 
 def as_game(source: GameSource) -> Game:
     return source if isinstance(source, Game) else load(source)
+
+
+def short_name(path: PathLike) -> str:
+    """A file's name without its ending."""
+    return Path(Path(path).name.removesuffix(".gz")).stem
 
 
 def _find(source: PathLike) -> Path:

@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from .. import checker
 from .._evaluation import Evaluator
 from .._numbers import ZERO, Extended
+from .._options import default_tolerance
 from .budget import Budget, Stopped
 from .exact_relaxation import ExactRelaxation
 from .float_relaxation import FloatRelaxation
@@ -56,8 +57,8 @@ def certify(
 ) -> Found:
     game = evaluator.game
     scaling = Scaling(game)
-    default = scaling.largest_reward() / (1 - game.discount) / 10**7
-    target = default if tolerance is None else tolerance
+    width = tolerance or default_tolerance(game)
+    target = width if tolerance is None else tolerance
 
     def report(search: Search) -> None:
         if progress is not None:
@@ -68,7 +69,7 @@ def certify(
     def run(search: Search, share: Fraction, exact_work: float) -> str | None:
         """Reach a share of the tolerance, then spend `exact_work` on closing the interval."""
         try:
-            search.run((target or default) * share / (1 + 2 * ROUNDING_SHARE), report)
+            search.run(width * share / (1 + 2 * ROUNDING_SHARE), report)
             if exact_work:
                 budget.allowance = exact_work
                 search.incumbent.polish()
@@ -98,7 +99,7 @@ def certify(
         dual_reason = run(dual, _DUAL_SHARE, dual_work)
         reason = run(optimum, 1 - _DUAL_SHARE, optimum_work)
 
-    proofs = {"optimum": write_proof(optimum), "dual": write_proof(dual)}
+    proofs = {"optimum": write_proof(optimum, target), "dual": write_proof(dual, target)}
     if dual.tree.bound < optimum.tree.bound:  # The dual's one leaf bounds the optimum as well.
         proofs["optimum"] |= {key: proofs["dual"][key] for key in ("upper", "tree")}
     certificate = {"format": checker.CERTIFICATE_FORMAT, "game": evaluator.document} | proofs

@@ -56,7 +56,7 @@ class ExactRelaxation:
         self.row_of = {k: len(states) + k - 1 for k in range(1, self.signals)}
         self.row_of |= {self.signals + state: row for row, state in enumerate(states)}
         cells = sum(len(game.states[state].forms) for state in states)
-        self.pivot_work = 150 + 2 * cells + self.size**2 + self.size**3 / 300
+        self.pivot_work = 400 + 2 * cells + self.size**2 + self.size**3 / 300
         # Breaking ties at random ends any cycle; a fixed seed keeps the result repeatable.
         self.ties = random.Random(0)
 

@@ -13,9 +13,9 @@ ROUNDING_SHARE = Fraction(1, 20)
 """Rounding a claim outward moves it by at most this share of the interval's width."""
 
 
-def write_proof(search: Search) -> dict[str, Any]:
+def write_proof(search: Search, tolerance: Fraction) -> dict[str, Any]:
     scaling, best = search.floats.scaling, search.incumbent.best
-    lower, upper = _claims(search.incumbent.value, search.tree.bound, scaling.unit)
+    lower, upper = _claims(search.incumbent.value, search.tree.bound, scaling.unit, tolerance)
     proof: dict[str, Any] = {"lower": exact_text(lower), "upper": exact_text(upper)}
     if best is not None:
         proof |= {"policy": best.policy, "potentials": best.potentials}
@@ -23,13 +23,15 @@ def write_proof(search: Search) -> dict[str, Any]:
     return proof | {"tree": _nodes(search.tree.root, ceiling, scaling)}
 
 
-def _claims(value: Extended, bound: Extended, unit: Fraction) -> tuple[Extended, Extended]:
+def _claims(
+    value: Extended, bound: Extended, unit: Fraction, tolerance: Fraction
+) -> tuple[Extended, Extended]:
     """The interval in the user's units, with long numbers rounded outward."""
     lower, upper = (x if x == -math.inf else Fraction(x) * unit for x in (value, max(value, bound)))
     if lower == upper:
         return lower, upper
     width = Fraction(upper - lower) if isinstance(lower, Fraction) else unit / 10**10
-    room = width * ROUNDING_SHARE
+    room = max(width * ROUNDING_SHARE, tolerance / 10**4)  # Finer digits would serve nobody.
     step = Fraction(10) ** math.floor(
         math.log10(room.numerator) - math.log10(room.denominator) - 1e-9
     )

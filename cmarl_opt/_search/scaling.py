@@ -35,12 +35,6 @@ class Scaling:
         self.signals = np.array(list(map(_scaled, ratios, self.exponents)))  # [k, cell]
         self.unit = Fraction(10) ** self.exponents[0] / (1 - game.discount)
 
-    def largest_reward(self) -> Fraction:
-        """max |r_0| over the reachable, available cells."""
-        sizes = np.abs(self.signals[0])
-        tied = np.flatnonzero(sizes == sizes.max()).tolist()
-        return max(abs(self.game.reward.mean[self.cells[i]]) for i in tied)
-
     def programme(self) -> Programme:
         """The root LP, for one agent that owns the joint action."""
         game, states, joints = self.game, len(self.states), self.game.joint_count

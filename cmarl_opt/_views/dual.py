@@ -62,14 +62,14 @@ def duality_gap(game: GameSource, *, tol: Number | None = None) -> Interval | No
     return solve(game, tol=tol).gap
 
 
-def signal_range(game: Game, k: int) -> Interval:
-    """A proved interval that holds every value that constraint k's signal can take, tightly."""
+def signal_extremes(game: Game, k: int) -> tuple[Interval, Interval]:
+    """The least and the most that constraint k's signal can reach, with no constraint in force."""
     sign = game.constraints[k].sign
     high, negated_low = (
         solve(scalarised(game, [direction * (i == k + 1) for i in range(len(game._signals))]))
         for direction in (sign, -sign)
     )
-    return Interval(-negated_low.optimum.upper, high.optimum.upper)
+    return -negated_low.optimum, high.optimum
 
 
 def checked_multipliers(game: Game, multipliers: Iterable[Number]) -> list[Fraction]:

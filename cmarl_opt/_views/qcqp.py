@@ -21,7 +21,7 @@ import numpy as np
 
 from .._errors import InputError, RepairWarning, brief
 from .._evaluation import Evaluation, Evaluator
-from .._floats import float_game, marginal_tables
+from .._floats import float_game
 from .._formats.storage import GameSource, as_game, save
 from .._game import Game
 from .._numbers import Number, decimal_text, short_text
@@ -160,8 +160,7 @@ def _wait(child: "subprocess.Popen[bytes]", started: Path, time_limit: float) ->
 
 def _policy(game: Game, occupation: list[list[float]]) -> Policy:
     """The agents' marginals under a solver's occupation measure, to 12 decimal places."""
-    joint = float_game(game).conditional(np.maximum(occupation, 0.0))
+    tables = float_game(game)
+    joint = tables.conditional(np.maximum(occupation, 0.0))
     with warnings.catch_warnings(action="ignore", category=RepairWarning):
-        return product_policy(
-            game, [t.round(12) for t in marginal_tables(joint, game.action_counts)]
-        )
+        return product_policy(game, [t.round(12) for t in tables.marginals(joint)])

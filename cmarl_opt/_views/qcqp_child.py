@@ -19,6 +19,7 @@ from .._formats.storage import load
 from .qcqp_model import qcqp_model, solved_occupation
 
 _PYOMO_NAMES = {"scip": "scip_direct", "maingo": "appsi_maingo"}
+_MAINGO_IPOPT = 5
 _STATUSES = {
     TerminationCondition.optimal: "finished",
     TerminationCondition.globallyOptimal: "finished",
@@ -35,7 +36,9 @@ def answer(folder: Path, solver: str, form: Any, time_limit: float, gap: float) 
     if solver == "scip":  # SCIP hangs when its log fills Pyomo's pipe, so it must keep quiet.
         optimiser.options.update({"display/verblevel": 0, "limits/absgap": gap})
     if solver == "maingo":
-        optimiser.options.update({"epsilonA": gap, "epsilonR": 1e-9})
+        # Its default local solver refuses more equations than variables, so it must use Ipopt.
+        local = dict.fromkeys(["UBP_solverPreprocessing", "UBP_solverBab"], _MAINGO_IPOPT)
+        optimiser.options.update({"epsilonA": max(gap, 1e-9), "epsilonR": 1e-9} | local)
     game = load(folder / "game.json")
     model = qcqp_model(game, form=form)
 

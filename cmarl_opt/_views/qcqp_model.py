@@ -59,11 +59,12 @@ def qcqp_model(game: GameSource, *, form: Form = "occupation") -> Any:
 
     inflow = tables.transitions.tocsc()
     model.signal_value = pyo.Expression(range(len(tables.signals)), rule=signal_value)
-    model.objective = pyo.Objective(expr=model.signal_value[0], sense=pyo.maximize)
+    # The rows take the bare expressions, because not every solver interface reads named ones.
+    model.objective = pyo.Objective(expr=model.signal_value[0].expr, sense=pyo.maximize)
     model.flow = pyo.Constraint(states, rule=flow)
     model.safety = pyo.Constraint(
         range(1, len(tables.signals)),
-        rule=lambda _, k: model.signal_value[k] >= float(tables.limits[k - 1]),
+        rule=lambda _, k: model.signal_value[k].expr >= float(tables.limits[k - 1]),
     )
     _add_product(model, game, form)
     return model

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from .._errors import CmarlError
-from .._floats import Floats, float_game, marginal_tables, product_table
+from .._floats import Floats, float_game
 from .._formats.storage import GameSource, as_game
 from .._game import Game
 from .._numbers import decimal_text
@@ -96,7 +96,7 @@ def relax(game: GameSource) -> Relaxation:
     occupation = np.zeros((states, joints))
     occupation.flat[cells] = np.maximum(nu.value, 0)
     policy = tables.conditional(occupation)
-    independent = product_table(marginal_tables(policy, game.action_counts))
+    independent = tables.joint(tables.marginals(policy))
     errors = occupation.sum(axis=1) * np.abs(policy - independent).sum(axis=1)
     duals = np.array([row.dual_value for row in safety], float)
     return Relaxation(

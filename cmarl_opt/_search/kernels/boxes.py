@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .compiler import in_place, inner, kernel
+from .compiler import in_place, inner
 from .structures import Box, Floats, Ints, Programme
 
 

@@ -11,7 +11,7 @@ from .boxes import bounds, narrowed, scratch_size
 from .compiler import in_place, inner, kernel
 from .correlation import correlated
 from .simplex import solve
-from .structures import INFEASIBLE, Box, Floats, Programme, Reference, Solution
+from .structures import INFEASIBLE, Box, Programme, Reference, Solution
 
 _TRIALS = 2
 _TRIALS_ON_A_PLATEAU = 16

@@ -1,0 +1,1 @@
+"""Games from Python objects: arrays, functions, per-agent MDPs, simulators and other games."""

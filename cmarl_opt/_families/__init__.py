@@ -1,0 +1,1 @@
+"""The generators behind `cmarl_opt.generators` and the catalogue."""

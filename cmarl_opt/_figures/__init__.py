@@ -1,0 +1,1 @@
+"""The drawing behind `cmarl_opt.plots`."""

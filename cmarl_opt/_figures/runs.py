@@ -1,0 +1,192 @@
+"""The pictures of a comparison. Curves are drawn from floating-point values."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._errors import InputError, unknown
+from .._floats import Floats, float_game
+from .._judging.comparison import Comparison, Run
+from .._judging.run import Trace
+from .._report import printable
+from .style import COLOURS, GAP, finish, keyed, level, panels
+
+_GRID = 601
+
+
+def comparison(result: Comparison, *, start: str | None = None) -> Figure:
+    """All of the pictures in one figure.
+
+    Curves against time show the runs from `start`. By default that is the start whose runs came
+    nearest the optimum.
+    """
+    start, square = _chosen(result, start), _is_square(result)
+    figure, axes = panels(2, 2 + square)
+    (value, violation), (error, excess) = axes[:2], axes[2 + square : 4 + square]
+    _draw_convergence(value, violation, result, start)
+    _draw_errors(error, excess, result, start)
+    if square:
+        axes[5].remove()
+        axes[2].set_subplotspec(axes[2].get_gridspec()[:, 2])  # type: ignore[index]
+        _draw_square(axes[2], result)
+    return finish(figure, _title(result, start))
+
+
+def convergence(result: Comparison, *, start: str | None = None) -> Figure:
+    """Value and violation against iteration, with the optimum, the dual and the gap marked."""
+    figure, (value, violation) = panels(1, 2)
+    _draw_convergence(value, violation, result, start := _chosen(result, start))
+    return finish(figure, _title(result, start))
+
+
+def errors(result: Comparison, *, start: str | None = None) -> Figure:
+    """The mean error and violation of the first T iterates, beside 1/√T and the gaps' floors."""
+    figure, (error, excess) = panels(1, 2)
+    _draw_errors(error, excess, result, start := _chosen(result, start))
+    return finish(figure, _title(result, start))
+
+
+def policy_square(result: Comparison) -> Figure:
+    """For two agents with two actions in one state: the feasible region, optima and all runs."""
+    if not _is_square(result):
+        raise InputError("the policy square needs one state, and two agents with two actions each")
+    figure, (axes,) = panels(1, 1)
+    figure.set_figheight(5.6)
+    _draw_square(axes, result)
+    return finish(figure, result.result.game.name)
+
+
+def _draw_convergence(value: Axes, violation: Axes, result: Comparison, start: str) -> None:
+    optimum, dual = level(result.result.optimum), level(result.result.dual)
+    if math.isfinite(dual):
+        value.axhline(dual, color="black", linestyle="--", linewidth=1, zorder=4, **keyed("dual"))
+    if math.isfinite(optimum):
+        value.axhline(optimum, color="black", linewidth=1, zorder=4, **keyed("certified optimum"))
+    if dual > optimum:
+        value.axhspan(optimum, dual, **GAP, **keyed("duality gap Δ"))
+    for _, trace, style in _curves(result, start):
+        value.plot(trace.values[:, 0], **style)
+        violation.plot(trace.violations, **style)
+    value.set(xlabel="iteration", ylabel="value of the iterate")
+    violation.set(xlabel="iteration", ylabel="violation of the iterate")
+
+
+def _draw_errors(error: Axes, excess: Axes, result: Comparison, start: str) -> None:
+    optimum = level(result.result.optimum)
+    tallest, longest = {error: 0.0, excess: 0.0}, 1
+    for run, trace, style in _curves(result, start):
+        counts = np.arange(1, len(trace.values) + 1)
+        curves = (
+            np.abs(optimum - trace.values[:, 0].cumsum() / counts),
+            trace.violations.cumsum() / counts,
+        )
+        longest = max(longest, len(counts))
+        for axes, curve, floor in zip(tallest, curves, result.floors(run.algorithm), strict=True):
+            if (curve > 0).any():
+                axes.plot(counts, np.where(curve > 0, curve, np.nan), **style)
+                tallest[axes] = max(tallest[axes], curve.max())
+            if floor and 0 < floor[1].upper < math.inf:
+                height, colour = float(floor[1].upper), style["color"]
+                axes.axhline(height, color=colour, linestyle="-.", linewidth=1)
+                place = axes.get_yaxis_transform()
+                side: Any = "left" if run.algorithm == "primal" else "right"
+                x = 0.02 if side == "left" else 1
+                axes.text(x, height, floor[0], color=colour, transform=place, ha=side, va="bottom")
+    for axes, height in tallest.items():
+        guide = (height or 1) / np.sqrt([1, longest])
+        axes.loglog([1, longest], guide, ":", color="0.4", zorder=5, **keyed("slope of 1/√T"))
+        axes.margins(y=0.12)
+    error.set(xlabel="T", ylabel="|optimum − mean value|")
+    excess.set(xlabel="T", ylabel="mean violation of the iterates")
+
+
+def _draw_square(axes: Axes, result: Comparison) -> None:
+    game, grid = result.result.game, np.linspace(0, 1, _GRID)
+    tables, rows = float_game(game), np.stack([grid, 1 - grid])
+    values = np.einsum("kab,ap,bq->kqp", tables.signals.reshape(-1, 2, 2), rows, rows) / (
+        1 - tables.discount
+    )
+    slack = (values[1:] - tables.limits[:, None, None]).min(axis=0, initial=1.0)
+    if slack.max() > 0:
+        axes.contourf(grid, grid, slack, levels=[0, slack.max() + 1], colors=["0.85"])
+    axes.fill([], [], color="0.85", **keyed("feasible region"))
+    if np.ptp(values[0]):
+        axes.contour(grid, grid, values[0], levels=8, colors="0.6", linewidths=0.4)
+    for run, _, style in _curves(result, None):
+        if run.path is not None:
+            jumps = bool(np.isin(run.path, (0, 1)).all())  # Deterministic iterates have no path.
+            marks = np.unique(run.path, axis=0) if jumps else run.path[-1:]
+            if not jumps:
+                axes.plot(*run.path.T, clip_on=False, **style)
+                axes.plot(*run.path[0], "o", color=style["color"], fillstyle="none", ms=5, zorder=4)
+            axes.plot(
+                *marks.T,
+                "s" if jumps else "o",
+                color=style["color"],
+                ms=9 if jumps else 5,
+                clip_on=False,
+                zorder=3 if jumps else 4,
+            )
+    if optima := _optima(result):
+        axes.plot(
+            *zip(*optima, strict=True),
+            "k*",
+            ms=11,
+            clip_on=False,
+            zorder=6,
+            **keyed("optimal policy"),
+        )
+    for label, agent in zip((axes.set_xlabel, axes.set_ylabel), game.agents, strict=True):
+        label(
+            printable(f"probability that {agent.name} plays {agent.actions[0]}"), parse_math=False
+        )
+    axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    axes.spines[:].set_visible(True)
+    axes.set_title("all runs: ○ start, ● end, ■ deterministic", fontsize="small", pad=10)
+
+
+def _optima(result: Comparison) -> list[tuple[float, float]]:
+    """The certified policy, and those of its mirror images that are feasible and just as good."""
+    if (policy := result.result.policy) is None:
+        return []
+    tables = float_game(result.result.game)
+    p, q = (float(table[0][0]) for table in policy)
+
+    def values(x: float, y: float) -> Floats:
+        return tables.values([np.array([[x, 1 - x]]), np.array([[y, 1 - y]])])
+
+    floor = np.append(values(p, q)[0], tables.limits) - 1e-9 * tables.spreads
+    images = [(p, q), (q, p), (1 - p, 1 - q), (1 - q, 1 - p)]
+    return [image for image in images if (values(*image) >= floor).all()]
+
+
+def _curves(result: Comparison, start: str | None) -> Iterator[tuple[Run, Trace, dict[str, Any]]]:
+    names = list(dict.fromkeys(run.algorithm for run in result.runs))
+    for run in result.runs:
+        if run.trace and start in (None, run.start):
+            colour = COLOURS[names.index(run.algorithm) % len(COLOURS)]
+            yield run, run.trace, {"color": colour, "linewidth": 1.2, **keyed(run.algorithm)}
+
+
+def _chosen(result: Comparison, start: str | None) -> str:
+    starts = list(dict.fromkeys(run.start for run in result.runs))
+    if start is None:
+        bests = [
+            (run.trace.best.value, run.start) for run in result.runs if run.trace and run.trace.best
+        ]
+        return max(bests, key=lambda best: best[0])[1] if bests else next(iter(starts), "none")
+    if start not in starts:
+        raise unknown("start", start, starts)
+    return start
+
+
+def _is_square(result: Comparison) -> bool:
+    return len(result.result.game.states) == 1 and result.result.game.action_counts == (2, 2)
+
+
+def _title(result: Comparison, start: str) -> str:
+    return f"{result.result.game.name}, from the start “{start}”"

@@ -1,0 +1,168 @@
+"""Games as `.npz` archives, whose keys are the arguments of `from_arrays`.
+
+A constraint NAME is `signal_NAME` with `at_least_NAME` or `at_most_NAME`, and perhaps
+`layout_NAME`. A table KEY is sparse if `index_KEY` gives one row of indices per value.
+"""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .._assembly import entries
+from .._building.arrays import from_arrays
+from .._building.layouts import Sparse, scalars
+from .._building.limit import Limit
+from .._errors import InputError, brief, located, unknown
+from .._files import PathLike, read_arrays, replacing
+from .._game import Game, Sense, Signal
+from .._limits import check_entries, check_size
+from .._numbers import exact_text, rational
+from .._options import count_option
+
+_SENSES: tuple[Sense, ...] = ("at_least", "at_most")
+
+
+def read_npz(path: PathLike, *, name: str, discount: Fraction | None) -> Game:
+    stored = read_arrays(path)
+    if not isinstance(stored, dict):
+        raise InputError("holds one array; a game needs an archive from numpy.savez")
+    archive = _Archive(stored)
+    counts = [count_option("actions", count) for count in archive.vector("actions")]
+    initial = archive.vector("initial")
+    check_size(len(initial), counts)
+    sizes = {"S": len(initial), "A": prod(counts), "M": len(counts)}
+    agents = archive.vector("agents", [f"agent{m}" for m in range(len(counts))], len(counts))
+    own_discount = archive.scalar("discount", discount)
+    layout, reward_layout = archive.scalar("layout"), archive.scalar("reward_layout", "SA")
+    masks = [archive.take(f"available_{m}", np.ones((sizes["S"], n))) for m, n in enumerate(counts)]
+    arguments: dict[str, Any] = {
+        "transitions": archive.table("transitions", layout, sizes),
+        "reward": archive.table("reward", reward_layout, sizes),
+        "actions": {
+            agent: archive.vector(f"actions_{m}", list(range(count)), count)
+            for m, (agent, count) in enumerate(zip(agents, counts, strict=True))
+        },
+        "states": archive.vector("states", list(range(len(initial)))),
+        "name": str(archive.scalar("name", name)),
+        "description": str(archive.scalar("description", "")),
+        "constraints": [
+            archive.constraint(key.removeprefix("signal_"), sizes)
+            for key in stored
+            if key.startswith("signal_")
+        ],
+    }
+    for key in stored.keys() - archive.asked:
+        raise unknown("key", key, archive.asked)
+    if len(arguments["actions"]) != len(agents):
+        raise InputError("agents: the names must differ")
+    return from_arrays(
+        layout=layout,
+        reward_layout=reward_layout,
+        discount=own_discount if discount is None else discount,
+        initial=initial,
+        available=masks,
+        **arguments,
+    )
+
+
+def write_npz(game: Game, path: PathLike) -> None:
+    """Sparse tables, with each number as exact text."""
+    start = dict(game.initial)
+    arrays: dict[str, Any] = {
+        "name": game.name,
+        "description": game.description,
+        "discount": exact_text(game.discount),
+        "states": game.states,
+        "agents": [agent.name for agent in game.agents],
+        "actions": game.action_counts,
+        "initial": [exact_text(start.get(s, Fraction())) for s in range(len(game.states))],
+        "layout": "SAS",
+    }
+    for m, agent in enumerate(game.agents):
+        arrays[f"actions_{m}"] = agent.actions
+        arrays[f"available_{m}"] = np.ones((len(game.states), len(agent.actions)), bool)
+    for state, m, action in game.unavailable:
+        arrays[f"available_{m}"][state, action] = False
+
+    def put(key: str, width: int, rows: Iterable[tuple[int, tuple[int, ...], Fraction]]) -> None:
+        table = [
+            ((*divmod(cell, game.joint_count), *rest), exact_text(x)) for cell, rest, x in rows
+        ]
+        arrays[f"index_{key}"] = np.array([index for index, _ in table], int).reshape(-1, width)
+        arrays[key] = np.array([text for _, text in table], str)
+
+    def put_signal(key: str, layout_key: str, signal: Signal) -> None:
+        arrays[layout_key] = "SAM" if signal.shares else "SA"
+        table, agents = entries(signal), range(len(game.agents))
+        if signal.shares:
+            shares = (
+                (c, r if isinstance(r, tuple) else (r,) * len(agents)) for c, r in table.items()
+            )
+            put(key, 3, ((cell, (m,), own[m]) for cell, own in shares for m in agents))
+        else:
+            put(key, 2, ((cell, (), signal.mean[cell]) for cell in table))
+
+    put("transitions", 3, ((c, (s,), p) for c, row in enumerate(game.transitions) for s, p in row))
+    put_signal("reward", "reward_layout", game.reward)
+    for c in game.constraints:
+        arrays[f"{c.sense}_{c.name}"] = exact_text(c.limit)
+        put_signal(f"signal_{c.name}", f"layout_{c.name}", c.signal)
+    with replacing(path) as draft:
+        np.savez_compressed(draft, **arrays)
+
+
+class _Archive:
+    """Remembers which keys were asked for, so that a misspelt one is never ignored."""
+
+    def __init__(self, arrays: dict[str, Any]) -> None:
+        self.arrays = arrays
+        self.asked: set[str] = set()
+
+    def take(self, key: str, default: Any = None) -> Any:
+        self.asked.add(key)
+        if key not in self.arrays and default is None:
+            raise InputError(f"the key {brief(key)} is missing")
+        return self.arrays.get(key, default)
+
+    def scalar(self, key: str, default: Any = None) -> Any:
+        array = np.asarray(self.take(key, default))
+        if array.size != 1:
+            raise InputError(f"{key}: expected one value, not the shape {array.shape}")
+        return scalars(array.ravel())[0]
+
+    def vector(self, key: str, default: Any = None, length: int | None = None) -> list[Any]:
+        array = np.asarray(self.take(key, default))
+        if array.ndim != 1 or length not in (None, len(array)):
+            raise InputError(f"{key}: expected a vector of {length or 'values'}, not {array.shape}")
+        check_entries(len(array))
+        return scalars(array)
+
+    def table(self, key: str, layout: object, sizes: dict[str, int]) -> Any:
+        self.asked.add(f"index_{key}")
+        if f"index_{key}" not in self.arrays:
+            return self.take(key)
+        index, values = self.arrays[f"index_{key}"], self.vector(key)
+        shape = tuple(sizes.get(letter, 0) for letter in str(layout)[:4])
+        if index.dtype.kind not in "iu" or index.shape != (len(values), len(shape)):
+            raise InputError(f"index_{key}: expected integers of shape {(len(values), len(shape))}")
+        if not shape or not all(shape) or ((index < 0) | (index >= shape)).any():
+            raise InputError(
+                f"index_{key}: an index is outside {shape}, for layout {brief(layout)}"
+            )
+        return Sparse(
+            shape, np.ravel_multi_index(tuple(index.T.astype(int)), shape).tolist(), values
+        )
+
+    def constraint(self, name: str, sizes: dict[str, int]) -> Limit:
+        senses = [sense for sense in _SENSES if f"{sense}_{name}" in self.arrays]
+        if len(senses) != 1:
+            raise InputError(
+                f"signal_{name} needs exactly one of at_least_{name} and at_most_{name}"
+            )
+        with located(key := f"{senses[0]}_{name}"):
+            limit = rational(self.scalar(key))
+        layout = self.scalar(f"layout_{name}", "SA")
+        return Limit(senses[0], limit, self.table(f"signal_{name}", layout, sizes), name, layout)

@@ -1,0 +1,1 @@
+"""Judging policies and iterative algorithms against the certified optimum."""

@@ -1,0 +1,152 @@
+"""The outcome of `compare`, and its one table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from .._floats import Floats
+from .._interval import Interval
+from .._numbers import Extended, decimal_text, short_text
+from .._report import Block, Reportable, Table
+from .._result import Result, standing
+from .._views.qcqp import QcqpResult
+from .._views.relaxation import Relaxation
+from .._wording import counted, game_summary
+from .run import Trace
+
+_HEADERS = ("method", "start", "value", "last value", "last violation")
+_HEADERS += ("average error", "floor", "average violation", "floor", "note")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    algorithm: str
+    start: str
+    trace: Trace | None
+    error: str | None = None
+    """Why there is no trace."""
+    path: Floats | None = None
+    """[iterate, agent]: the probability of the first action, in a 2 × 2 game with one state."""
+
+    def to_json(self) -> dict[str, Any]:
+        outcome = (
+            self.trace.to_json()
+            if self.trace
+            else {"best_feasible_value": None, "error": self.error}
+        )
+        return {"algorithm": self.algorithm, "start": self.start} | outcome
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Reportable):
+    result: Result
+    unconstrained: Interval
+    relaxation: Relaxation
+    qcqp: QcqpResult | None
+    advantage_gaps: tuple[Interval, ...]
+    runs: tuple[Run, ...]
+
+    def floors(
+        self, algorithm: str
+    ) -> tuple[tuple[str, Interval] | None, tuple[str, Interval] | None]:
+        """The gaps, by name, that the theory adds to O(1/√T) in the error and in the violation."""
+        if algorithm == "primal-dual" and self.result.gap:
+            return None, ("Δ", self.result.gap)
+        if algorithm != "primal":
+            return None, None
+        reward, *others = self.advantage_gaps
+        if not others:
+            return ("ζ0", reward), None
+        largest = Interval(max(gap.lower for gap in others), max(gap.upper for gap in others))
+        return ("ζ0", reward), ("max ζk", largest)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.result.to_json() | {
+            "unconstrained": self.unconstrained.to_json(),
+            "relaxation": self.relaxation.to_json(),
+            "qcqp": self.qcqp and self.qcqp.to_json(),
+            "advantage_gaps": [gap.to_json() for gap in self.advantage_gaps],
+            "runs": [run.to_json() for run in self.runs],
+        }
+
+    def to_csv(self) -> str:
+        return self._table().to_csv()
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs the booktabs package."""
+        return self._table().to_latex()
+
+    def _table(self) -> Table:
+        views = [[name, "", value, *[""] * 6, note] for name, value, note in self._views()]
+        return Table(_HEADERS, views + list(map(self._run_row, self.runs)))
+
+    def _views(self) -> Iterator[tuple[str, str, str]]:
+        def proved(name: str, claim: Interval | None) -> tuple[str, str, str]:
+            return name, str(claim or "undefined"), standing(claim)
+
+        def estimate(value: float | None) -> str:
+            return "none" if value is None else decimal_text(value)
+
+        yield proved("unconstrained optimum", self.unconstrained)
+        yield "LP relaxation", estimate(self.relaxation.value), "not proved"
+        yield proved("Lagrangian dual", self.result.dual)
+        if self.qcqp:
+            trouble = "" if self.qcqp.status == "finished" else f"; {self.qcqp.status}"
+            yield f"QCQP by {self.qcqp.solver}", estimate(self.qcqp.value), f"not proved{trouble}"
+        yield proved("certified optimum", self.result.optimum)
+        yield proved("duality gap Δ", self.result.gap)
+
+    def _run_row(self, run: Run) -> list[str]:
+        if run.trace is None:
+            return [run.algorithm, run.start, "failed", *[""] * 6, run.error or ""]
+        trace, optimum = run.trace, self.result.optimum.lower
+        known = isinstance(optimum, Fraction)
+        floors = [
+            f"{floor[0]} {_coarse(floor[1])}" if floor else ""
+            for floor in self.floors(run.algorithm)
+        ]
+        return [
+            run.algorithm,
+            run.start,
+            _figure(trace.best.value, 7) if trace.best else "never feasible",
+            _figure(trace.last.value),
+            _figure(trace.last.violation, 2),
+            _figure(float(optimum) - trace.average_value, 2) if known else "",
+            floors[0],
+            _figure(trace.average_violation, 2),
+            floors[1],
+            "",
+        ]
+
+    def _blocks(self) -> Iterator[Block]:
+        yield f"{game_summary(self.result.game)}."
+        if self.result.reason:
+            yield f"The search stopped short: {self.result.reason}. Its bounds are still proved."
+        yield Table(["", "", ""], list(self._views()))
+        yield "The optimum is over stationary policies in which each agent randomises independently."
+        if not self.runs:
+            return
+        rows: list[Sequence[str]] = [self._run_row(run)[:-1] for run in self.runs]
+        yield Table(["method", "start", "best feasible", *_HEADERS[3:-1]], rows)
+        steps = max((len(run.trace.values) for run in self.runs if run.trace), default=0)
+        yield (
+            f"Each run has {counted(steps, 'iterate')}; figures are rounded. The average is the mean "
+            "of their values, which takes a shared coin, and its error is the optimum less that. "
+            "A floor is the gap that the theory adds to O(1/√T), up to a constant."
+        )
+        yield from (
+            f"{run.algorithm} from {run.start} failed: {run.error}"
+            for run in self.runs
+            if run.error
+        )
+
+
+def _figure(value: Extended, digits: int = 4) -> str:
+    return decimal_text(value, digits=digits)
+
+
+def _coarse(interval: Interval) -> str:
+    if interval.exact and len(text := short_text(interval.lower)) <= 5:
+        return f"= {text}"
+    return f"≤ {decimal_text(interval.upper, 'up', 2)}"

@@ -1,0 +1,1 @@
+"""Many games at once: sweeps and batches, on any executor."""

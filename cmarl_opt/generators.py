@@ -1,0 +1,19 @@
+"""Families of games, by their parameters. With its defaults, each named family is in the catalogue."""
+
+from ._families.coordination import example1, example2, matching, matrix_game
+from ._families.published import congestion, energy_marketplace, pollution_tax
+from ._families.random_games import random_game
+from ._families.shared_space import radio_channel, two_robots
+
+__all__ = [
+    "congestion",
+    "energy_marketplace",
+    "example1",
+    "example2",
+    "matching",
+    "matrix_game",
+    "pollution_tax",
+    "radio_channel",
+    "random_game",
+    "two_robots",
+]

@@ -1,0 +1,7 @@
+"""Figures for a paper. Each function returns a matplotlib `Figure`, which `save` writes."""
+
+from ._figures.frontier import frontier
+from ._figures.runs import comparison, convergence, errors, policy_square
+from ._figures.style import save
+
+__all__ = ["comparison", "convergence", "errors", "frontier", "policy_square", "save"]
