@@ -69,7 +69,7 @@ def audit(
 def compare(
     game: options.Game,
     steps: Annotated[
-        int | None, Option(metavar="T", help="Iterates per run. Default: up to 3,000.")
+        int | None, Option(metavar="T", help="Iterates per run. Default: up to 2,000.")
     ] = None,
     random_starts: Annotated[int, Option(metavar="N", help="Beside the two fixed starts.")] = 2,
     seed: Annotated[int, Option(metavar="N", help="For the random starts.")] = 0,

@@ -21,8 +21,8 @@ _MOVES = {"north": (-1, 0), "south": (1, 0), "west": (0, -1), "east": (0, 1)}
 
 def radio_channel(
     agents: int = 2,
-    buffer: int = 1,
-    floor: Number = "3.2",
+    buffer: int = 2,
+    floor: Number = "4.3",
     *,
     arrival: Number = "1/2",
     discount: Number = "9/10",

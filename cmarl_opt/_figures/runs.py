@@ -92,10 +92,9 @@ def _draw_errors(error: Axes, excess: Axes, result: Comparison, start: str) -> N
             if floor and 0 < floor[1].upper < math.inf:
                 height, colour = float(floor[1].upper), style["color"]
                 axes.axhline(height, color=colour, linestyle="-.", linewidth=1)
+                x, side = (0.02, "bottom") if run.algorithm == "primal" else (0.9, "top")
                 place = axes.get_yaxis_transform()
-                side: Any = "left" if run.algorithm == "primal" else "right"
-                x = 0.02 if side == "left" else 1
-                axes.text(x, height, floor[0], color=colour, transform=place, ha=side, va="bottom")
+                axes.text(x, height, floor[0], color=colour, transform=place, va=side)
     for axes, height in tallest.items():
         guide = (height or 1) / np.sqrt([1, longest])
         axes.loglog([1, longest], guide, ":", color="0.4", zorder=5, **keyed("slope of 1/√T"))

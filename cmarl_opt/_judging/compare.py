@@ -47,7 +47,7 @@ def compare(
 
     `algorithms` adds to "primal-dual", "primal" and "policy-gradient", replaces one by its name,
     or drops one with None. `starts` names starting policies; by default they are the uniform one,
-    0.7 on each agent's first action, and `random_starts` drawn from `seed`. `steps` is 3,000, or
+    0.7 on each agent's first action, and `random_starts` drawn from `seed`. `steps` is 2,000, or
     fewer for a large game. A `qcqp_time_limit` of 0 leaves out the QCQP. `progress` is told
     (runs done, runs in all).
     """
@@ -98,9 +98,9 @@ def _run(
 
 
 def _default_steps(game: Game) -> int:
-    """As many as take about a second a run, between 200 and 3,000."""
+    """As many as take about a second a run, between 200 and 2,000."""
     work = len(game.transitions) * len(game._signals) + len(game.states) ** 2
-    return max(200, min(3000, 100 * (30_000 // work)))
+    return max(200, min(2000, 100 * (30_000 // work)))
 
 
 def _default_starts(tables: FloatGame, count: int, seed: int) -> dict[str, list[Floats]]:

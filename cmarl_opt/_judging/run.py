@@ -5,8 +5,8 @@ Every iterate is screened in floating point. Those that a verdict rests on are e
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from fractions import Fraction
@@ -19,7 +19,7 @@ from .._evaluation import Evaluation, Evaluator, evaluation
 from .._floats import FloatGame, Floats, float_game
 from .._formats.storage import GameSource, as_game
 from .._numbers import ZERO, Number, decimal_text, short_text
-from .._policy import JointPolicy, Policy
+from .._policy import JointPolicy, Policy, joint_table
 from .._report import Block, Reportable, Table
 from .._verify import CertificateSource
 from .._wording import counted, number_text
@@ -72,19 +72,24 @@ class Screen:
     def trace(self, iterates: Sequence[Any]) -> Trace:
         if not len(iterates):
             raise InputError("the run has no iterates")
-        keys, values = self._screened(iterates)
-        first = {key: index for index, key in reversed(list(enumerate(keys)))}
+        stacks = self._stacks(iterates)
+        flat = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
+        _, firsts, copies, counts = np.unique(
+            flat, axis=0, return_index=True, return_inverse=True, return_counts=True
+        )
+        distinct = [self.tables.values([stack[i] for stack in stacks]) for i in firsts]
+        values = np.array(distinct)[copies.ravel()]
         slacks = values[:, 1:] - self.tables.limits
         possible = (slacks >= -_ROUNDING * 100 * self.sizes[1:]).all(axis=1)
         candidates = sorted(
-            (i for i in first.values() if possible[i]), key=lambda i: (-values[i, 0], i)
+            (i for i in firsts.tolist() if possible[i]), key=lambda i: (-values[i, 0], i)
         )
         exact = ((i, self.evaluate(iterates[i])) for i in candidates)
         best_index, best = next(((i, e) for i, e in exact if e.feasible), (None, None))
         average = None
-        if len(first) * len(self.game.states) <= _EXACT_AVERAGE_ROWS:
-            shares = ((first[key], Fraction(n, len(keys))) for key, n in Counter(keys).items())
-            average = self._mean([(share, self.evaluate(iterates[i])) for i, share in shares])
+        if len(firsts) * len(self.game.states) <= _EXACT_AVERAGE_ROWS:
+            shares = zip(counts.tolist(), firsts, strict=True)
+            average = self._mean([(Fraction(n, len(flat)), self.evaluate(iterates[i])) for n, i in shares])
         return Trace(
             values=values,
             violations=(-slacks).max(axis=1, initial=0.0),
@@ -106,50 +111,31 @@ class Screen:
     def evaluate(self, iterate: Any) -> Evaluation:
         return self.evaluator.evaluate(self.read(iterate))
 
-    def _screened(self, iterates: Sequence[Any]) -> tuple[list[int], Floats]:
-        """Each iterate's values, and a key that equal iterates share."""
-        known: dict[object, tuple[int, Floats]] = {}
-        rows = []
+    def _stacks(self, iterates: Sequence[Any]) -> list[Floats]:
+        """[agent][iterate, state, action]; or one such array of joint tables."""
+        if self.kind == "probabilities":
+            with suppress(TypeError, ValueError):  # The slow way below says what is wrong.
+                stacks = [np.stack(tables, casting="no", dtype=float) for tables in zip(*iterates, strict=True)]
+                if all(_is_valid(*pair) for pair in zip(stacks, self.tables.masks, strict=True)):
+                    return stacks
+        policies = []
         for index, iterate in enumerate(iterates):
-            key: object
-            if self._is_plain(iterate):
-                key, joint = (
-                    b"".join(table.tobytes() for table in iterate),
-                    self.tables.joint(iterate),
-                )
-            else:
-                with located(f"iterate {index}"):
-                    key = policy = self.read(iterate)
-                own = [policy.table] if isinstance(policy, JointPolicy) else policy
-                joint = self.tables.joint([np.array(table, float) for table in own])
-            if key not in known:
-                known[key] = len(known), self.tables.state_values(joint) @ self.tables.initial
-            rows.append(known[key])
-        return [key for key, _ in rows], np.array([values for _, values in rows])
-
-    def _is_plain(self, iterate: Any) -> bool:
-        """Whether an iterate is valid probabilities in double precision, which need no reading."""
-        masks = self.tables.masks
-        if self.kind != "probabilities" or not isinstance(iterate, list | tuple | np.ndarray):
-            return False
-        return (
-            np.iterable(iterate)
-            and len(iterate) == len(masks)
-            and all(
-                isinstance(table, np.ndarray)
-                and table.dtype == np.float64
-                and table.shape == mask.shape
-                and ((table == 0) | (mask & (table > 0))).all()
-                and np.abs(table.sum(axis=1) - 1).max() <= _ROUNDING
-                for table, mask in zip(iterate, masks, strict=True)
-            )
-        )
+            with located(f"iterate {index}"):
+                policies.append(self.read(iterate))
+        return [np.array([joint_table(policy) for policy in policies], float)]
 
     def _mean(self, parts: list[tuple[Fraction, Evaluation]]) -> Evaluation:
         means = [sum((share * e.value for share, e in parts), ZERO)]
         for k, c in enumerate(self.game.constraints):
             means.append(c.sign * sum((share * e.constraints[k].value for share, e in parts), ZERO))
         return evaluation(self.game, means)
+
+
+def _is_valid(stack: Floats, mask: Any) -> bool:
+    """Whether tables are probabilities to the last bits, so that screening need not read them."""
+    if stack.shape[1:] != mask.shape or not ((stack == 0) | (mask & (stack > 0))).all():
+        return False
+    return bool(np.abs(stack.sum(axis=2) - 1).max() <= _ROUNDING)
 
 
 @dataclass(frozen=True, repr=False)

@@ -44,7 +44,7 @@ class Sweep(Reportable):
     def _blocks(self) -> Iterator[Block]:
         heading = f"{self.constraint.name} {self.constraint.sense.replace('_', ' ')}"
         yield f"{game_summary(self.game)}."
-        yield tables.readable(heading, ((short_text(x), o) for x, o in self.points.items()))
+        yield tables.readable(heading, ((_label(x), o) for x, o in self.points.items()))
         yield "Every entry is proved. The optimum is over stationary, independent policies."
 
 
@@ -104,3 +104,8 @@ def _even_steps(
 def _short(end: Fraction, inward: Literal["up", "down"]) -> Fraction:
     """An end of the reachable range, rounded if it is long so that it can still be reached."""
     return end if end.denominator < 10**4 else rational(decimal_text(end, inward, 6))
+
+
+def _label(limit: Fraction) -> str:
+    text = decimal_text(limit)
+    return text if rational(text) == limit else short_text(limit)

@@ -19,7 +19,6 @@ from .._formats.storage import load
 from .qcqp_model import qcqp_model, solved_occupation
 
 _PYOMO_NAMES = {"scip": "scip_direct", "maingo": "appsi_maingo"}
-_MAINGO_IPOPT = 5
 _STATUSES = {
     TerminationCondition.optimal: "finished",
     TerminationCondition.globallyOptimal: "finished",
@@ -35,19 +34,23 @@ def answer(folder: Path, solver: str, form: Any, time_limit: float, gap: float) 
         return {"status": "unavailable"}
     if solver == "scip":  # SCIP hangs when its log fills Pyomo's pipe, so it must keep quiet.
         optimiser.options.update({"display/verblevel": 0, "limits/absgap": gap})
-    if solver == "maingo":
-        # Its default local solver refuses more equations than variables, so it must use Ipopt.
-        local = dict.fromkeys(["UBP_solverPreprocessing", "UBP_solverBab"], _MAINGO_IPOPT)
-        optimiser.options.update({"epsilonA": max(gap, 1e-9), "epsilonR": 1e-9} | local)
     game = load(folder / "game.json")
     model = qcqp_model(game, form=form)
+    if solver == "maingo":
+        optimiser.options.update({"epsilonA": max(gap, 1e-9), "epsilonR": 1e-9})
+        # It refuses more equations than variables. Summed over a state, the product rows have
+        # equal sides anyway, so inequalities say the same.
+        for row in model.product.values():
+            row.set_value(row.body <= row.upper)
 
     (folder / "started").touch()
     start = time.perf_counter()
     results = optimiser.solve(model, timelimit=time_limit, load_solutions=False)
     seconds = time.perf_counter() - start
 
-    condition = results.solver.termination_condition
+    # Some interfaces say "optimal" of whatever they hold when time runs out.
+    late = seconds >= time_limit
+    condition = TerminationCondition.maxTimeLimit if late else results.solver.termination_condition
     found = {
         "status": _STATUSES.get(condition, f"ended with '{condition}'"),
         "bound": _finite(results.problem.upper_bound),
