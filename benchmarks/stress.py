@@ -70,7 +70,9 @@ def awkward_game(seed: int) -> tuple[cmarl_opt.Game, Any]:
     )
     support = draw.choice([1, 2, 3])
     policy = [[distribution(draw, count, support) for _ in range(states)] for count in shape]
-    for reached, (_, unit) in zip(cmarl_opt.evaluate(game, policy).constraints, signals, strict=True):
+    for reached, (_, unit) in zip(
+        cmarl_opt.evaluate(game, policy).constraints, signals, strict=True
+    ):
         shift = draw.choice([0, 0, 0, 1, -1]) * unit / (1 - game.discount) / draw.choice([10, 1000])
         game = cmarl_opt.with_limit(game, reached.name, reached.value + shift)
     return game, policy
@@ -90,7 +92,9 @@ def trial(seed: int, time_limit: float) -> tuple[str, float]:
         return "CONTRADICTION: a feasible policy beats the upper bound", result.seconds
     if result.status == "stopped":
         return f"stopped: {result.reason}", result.seconds
-    return ("exact" if result.optimum.exact and result.status == "optimal" else result.status), result.seconds
+    return (
+        "exact" if result.optimum.exact and result.status == "optimal" else result.status
+    ), result.seconds
 
 
 def main() -> int:

@@ -61,7 +61,7 @@ class Explanation(Reportable):
                 [c.name, limit_text(c.sense, c.limit), "{} to {}".format(*reach.outward())]
                 for c, reach in zip(self.game.constraints, self.ranges, strict=True)
             ]
-            yield "Limits are on the discounted sum: a limit per step must be divided by 1 − discount."
+            yield "Limits are on the discounted sum: divide a limit per step by 1 − discount."
             yield Table(["constraint", "limit", "reachable range"], rows)
             yield (
                 "Correlation would help: agents that share a coin can meet the constraints."
@@ -70,7 +70,7 @@ class Explanation(Reportable):
             )
         if self.mixture:
             yield (
-                f"The relaxation needs correlation in these states: {listed(self.correlated_states)}. "
+                f"States where the relaxation correlates: {listed(self.correlated_states)}. "
                 "Drawing one of these deterministic policies with a shared coin, before play "
                 "starts, reaches the dual value:"
             )

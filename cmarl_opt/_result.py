@@ -13,7 +13,14 @@ from ._interval import Interval
 from ._numbers import ZERO, decimal_text, exact_text
 from ._policy import JointPolicy, Policy
 from ._report import Block, Reportable, Table
-from ._wording import agents_of, constraint_blocks, counted, game_summary, policy_blocks
+from ._wording import (
+    POLICY_CLASS,
+    agents_of,
+    constraint_blocks,
+    counted,
+    game_summary,
+    policy_blocks,
+)
 
 Status = Literal["optimal", "infeasible", "stopped"]
 
@@ -53,7 +60,7 @@ class Verified(Reportable):
             [name, str(claim or "undefined"), standing(claim)] for name, claim in claims.items()
         ]
         yield Table(["", "", ""], rows)
-        yield "The optimum is over stationary policies in which each agent randomises independently."
+        yield POLICY_CLASS
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ._numbers import decimal_text, short_text
 from ._report import Block, Table
 
 MOST_ROWS = 20
+POLICY_CLASS = "The optimum is over stationary policies, with agents that randomise independently."
 
 
 class Standing(Protocol):

@@ -508,13 +508,13 @@ def form_evaluator(states: Sequence[State]) -> Callable[[Sequence[int]], list[li
     """
     forms = [form for state in states for form in state.forms.values()]
     coefficients = [coefficient for form in forms for coefficient in form.values()]
-    operands = itemgetter(*chain(*forms), 0, 0)  # The spares keep the result a tuple.
-    at_ends = itemgetter(*accumulate(map(len, forms), initial=0))
+    operands = itemgetter(*chain(*forms), 0)  # The spare keeps the result a tuple.
+    is_last = [term == len(form) for form in forms for term in range(1, len(form) + 1)]
     spans = list(pairwise(accumulate((len(state.forms) for state in states), initial=0)))
 
     def evaluate(x: Sequence[int]) -> list[list[int]]:
-        sums = at_ends(list(accumulate(map(mul, coefficients, operands(x)), initial=0)))
-        values = list(map(sub, sums[1:], sums))
+        sums = list(compress(accumulate(map(mul, coefficients, operands(x))), is_last))
+        values = list(map(sub, sums, [0, *sums]))
         return [values[first:end] for first, end in spans]
 
     return evaluate

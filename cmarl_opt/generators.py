@@ -1,4 +1,4 @@
-"""Families of games, by their parameters. With its defaults, each named family is in the catalogue."""
+"""Families of games. The catalogue holds each of them but `random_game`, with its defaults."""
 
 from ._families.coordination import example1, example2, matching, matrix_game
 from ._families.published import congestion, energy_marketplace, pollution_tax

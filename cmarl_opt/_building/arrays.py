@@ -163,9 +163,9 @@ def _masked(
         kept = [{joint[m] for joint in joints if joint not in closed} for m in range(len(counts))]
         if math.prod(map(len, kept)) + len(closed) != len(joints):
             raise InputError(
-                f"state {brief(states[state])}: the joint actions with reward −inf do not come from "
-                "removing single agents' actions, and independent agents cannot avoid a combination; "
-                "use a finite penalty or a constraint"
+                f"state {brief(states[state])}: the joint actions with reward −inf do not come "
+                "from removing single agents' actions, and independent agents cannot avoid "
+                "a combination; use a finite penalty or a constraint"
             )
         unavailable |= {
             (state, m, a) for m, n in enumerate(counts) for a in set(range(n)) - kept[m]

@@ -111,7 +111,7 @@ def congestion(
 
     return from_functions(
         name="congestion",
-        description="Agents pick among four facilities, with a budget on crowding in the bad state. "
+        description="Agents pick among four facilities, with a budget on crowds in the bad state. "
         "A discounted adaptation of the game of Alatur, Ramponi, He and Krause (AAMAS 2024).",
         states=["safe", "bad"],
         actions=team("agent", agents, weights),

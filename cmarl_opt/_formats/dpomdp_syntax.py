@@ -107,9 +107,8 @@ class JointSpace:
         return self.size
 
     def one(self, tokens: Sequence[str]) -> Sequence[int]:
-        if len(tokens) == 1 and (tokens[0] == "*" or len(self.spaces) > 1):
-            if tokens[0] == "*" or _INDEX.fullmatch(tokens[0]):
-                return _by_index(f"joint {self.kind}", tokens[0], self.size)
+        if len(tokens) == 1 and (tokens[0] == "*" or _INDEX.fullmatch(tokens[0])):
+            return _by_index(f"joint {self.kind}", tokens[0], self.size)
         if len(tokens) != len(self.spaces):
             raise InputError(
                 f"expected one {self.kind} for each of {len(self.spaces)} agents, "

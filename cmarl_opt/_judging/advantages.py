@@ -73,7 +73,7 @@ def advantages(game: GameSource, policy: object) -> Advantages:
 
 
 def advantage_gaps(game: GameSource) -> tuple[AdvantageGap, ...]:
-    """ζ_0 … ζ_K. The bounds meet for one state, and wherever transitions are additive over agents."""
+    """ζ_0 … ζ_K. The bounds meet for one state, and where transitions add up over agents."""
     game = as_game(game)
     at_most(len(game.states) * game.joint_count**2, MAX_ACTION_PAIRS, "pairs of joint actions")
     tables, checked = float_game(game), Evaluator(game).checked

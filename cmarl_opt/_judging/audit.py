@@ -177,7 +177,7 @@ def audit(
 
 
 def assert_near_optimal(game: GameSource, policy: Any, *, within: Number, **options: Any) -> None:
-    """For a test suite: fail unless the policy is proved feasible, independent and near the optimum.
+    """For tests: fail unless the policy is proved feasible, independent and near the optimum.
 
     The failure's message is the audit. `options` are those of `audit`.
     """

@@ -12,7 +12,7 @@ from .._report import Block, Reportable, Table
 from .._result import Result, standing
 from .._views.qcqp import QcqpResult
 from .._views.relaxation import Relaxation
-from .._wording import counted, game_summary
+from .._wording import POLICY_CLASS, counted, game_summary
 from .run import Trace
 
 _HEADERS = ("method", "start", "value", "last value", "last violation")
@@ -124,15 +124,15 @@ class Comparison(Reportable):
         if self.result.reason:
             yield f"The search stopped short: {self.result.reason}. Its bounds are still proved."
         yield Table(["", "", ""], list(self._views()))
-        yield "The optimum is over stationary policies in which each agent randomises independently."
+        yield POLICY_CLASS
         if not self.runs:
             return
         rows: list[Sequence[str]] = [self._run_row(run)[:-1] for run in self.runs]
         yield Table(["method", "start", "best feasible", *_HEADERS[3:-1]], rows)
         steps = max((len(run.trace.values) for run in self.runs if run.trace), default=0)
         yield (
-            f"Each run has {counted(steps, 'iterate')}; figures are rounded. The average is the mean "
-            "of their values, which takes a shared coin, and its error is the optimum less that. "
+            f"Each run has {counted(steps, 'iterate')}; figures are rounded. The average is the "
+            "mean of their values, which takes a shared coin; its error is the optimum less that. "
             "A floor is the gap that the theory adds to O(1/√T), up to a constant."
         )
         yield from (

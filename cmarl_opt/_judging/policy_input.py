@@ -1,4 +1,4 @@
-"""Policies as users bring them: in files or arrays, as probabilities, logits, actions or joint tables."""
+"""Policies from files or arrays, as probabilities, logits, actions or joint tables."""
 
 import math
 import os

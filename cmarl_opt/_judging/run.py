@@ -44,7 +44,7 @@ class Trace:
     best: Evaluation | None
     """The best feasible iterate; exactly feasible, and chosen by its floating-point value."""
     average: Evaluation | None
-    """The mean of the values, which drawing one iterate with a shared coin earns, if it is exact."""
+    """The mean of the values, if it is exact. Drawing one iterate with a shared coin earns it."""
     average_value: float
     average_violation: float
 
@@ -89,7 +89,9 @@ class Screen:
         average = None
         if len(firsts) * len(self.game.states) <= _EXACT_AVERAGE_ROWS:
             shares = zip(counts.tolist(), firsts, strict=True)
-            average = self._mean([(Fraction(n, len(flat)), self.evaluate(iterates[i])) for n, i in shares])
+            average = self._mean(
+                [(Fraction(n, len(flat)), self.evaluate(iterates[i])) for n, i in shares]
+            )
         return Trace(
             values=values,
             violations=(-slacks).max(axis=1, initial=0.0),
@@ -104,7 +106,7 @@ class Screen:
         )
 
     def read(self, iterate: Any) -> Policy | JointPolicy:
-        """An iterate, exactly. A learner's rows are all off in the last bit, so repairs are quiet."""
+        """An iterate, exactly. Learners' rows are all slightly off, so repairs are quiet."""
         with warnings.catch_warnings(action="ignore", category=RepairWarning):
             return read_policy(self.game, iterate, self.kind)
 
@@ -115,7 +117,10 @@ class Screen:
         """[agent][iterate, state, action]; or one such array of joint tables."""
         if self.kind == "probabilities":
             with suppress(TypeError, ValueError):  # The slow way below says what is wrong.
-                stacks = [np.stack(tables, casting="no", dtype=float) for tables in zip(*iterates, strict=True)]
+                stacks = [
+                    np.stack(tables, casting="no", dtype=float)
+                    for tables in zip(*iterates, strict=True)
+                ]
                 if all(_is_valid(*pair) for pair in zip(stacks, self.tables.masks, strict=True)):
                     return stacks
         policies = []

@@ -97,7 +97,7 @@ def dive(lp: ExactRelaxation, boxes: Boxes, solution: ExactSolution, turn: int) 
 
 
 def simplest(low: Fraction, high: Fraction) -> Fraction:
-    """The rational with the least denominator in [low, high], where 0 ≤ low, by continued fractions."""
+    """The rational with the least denominator in [low, high], by continued fractions."""
     wholes = []
     while math.ceil(low) > high:
         wholes.append(math.floor(low))

@@ -1,5 +1,6 @@
 """The floating-point relaxation of one policy class: the kernels, and their results as policies."""
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
@@ -15,6 +16,7 @@ from .root import Columns, Root, no_change, solved, whole_box
 from .scaling import EPSILON, Scaling
 
 _POLICY_DIGITS = 15
+_RESERVES = (0.03, 0.01, 0.003, 0.001)
 _DIVING_SHARE = 0.05
 
 
@@ -47,18 +49,34 @@ class FloatRelaxation:
         problem = (self.lp, self.reference, box, basis, self._no_margins)
         return simplex.solve(*problem, cutoff, self.pivot_limit)
 
-    def branch(self, box: Box, solution: Solution, cutoff: float) -> branching.Split:
-        split = branching.branch(self.lp, self.reference, box, solution, cutoff, self.pivot_limit)
+    def branch(self, box: Box, basis: Basis, cutoff: float) -> branching.Split:
+        split = branching.branch(self.lp, self.reference, box, basis, cutoff, self.pivot_limit)
         self.branching_pivots += split.pivots
         self.budget.spend(200 + split.pivots * self._pivot_work)
         return split
 
     def dive(self, box: Box, basis: Basis, cutoff: float) -> tuple[Box, Solution] | None:
         """A product solution worth more than `cutoff`, with the box in which it is optimal."""
-        problem = (self.lp, self.reference, box, basis, self.margins)
-        found, box, solution, pivots = diving.dive(*problem, cutoff, self.pivot_limit)
+        found, pinned, solution = self._dive(box, basis, self.margins, cutoff)
+        if not found and cutoff == -math.inf:
+            # Pins use up the slack. Holding some back until they get stuck leaves room to finish.
+            for reserve in _RESERVES:
+                _, pinned, solution = self._dive(box, basis, reserve * (self.margins > 0), cutoff)
+                if solution.status == OPTIMAL:
+                    found, pinned, solution = self._dive(
+                        pinned, solution.basis, self.margins, cutoff
+                    )
+                    break
+        return (pinned, solution) if found else None
+
+    def _dive(
+        self, box: Box, basis: Basis, margins: Floats, cutoff: float
+    ) -> tuple[bool, Box, Solution]:
+        found, box, solution, pivots = diving.dive(
+            self.lp, self.reference, box, basis, margins, cutoff, self.pivot_limit
+        )
         self.diving_pivots += pivots
-        return (box, solution) if found else None
+        return found, box, solution
 
     def dive_is_due(self) -> bool:
         return self.diving_pivots <= _DIVING_SHARE * self.branching_pivots

@@ -13,7 +13,7 @@ from .kernels import simplex
 from .kernels.structures import UNFINISHED, Basis, Box, Floats, Ints, Programme, Reference
 
 _PIVOTS_PER_UPDATE = 128
-_SWEEPS = 8
+_DRIFT = 1e-14
 
 
 class Root(NamedTuple):
@@ -68,7 +68,7 @@ class Columns:
             return np.asarray(costs - priced)[: lp.allowed.size].reshape(states, -1)
 
         for _ in range(100):
-            for _ in range(_SWEEPS * (states > 1)):  # Sweeps are cheap, and save evaluations.
+            for _ in range(min(states // 10, 100)):  # Sweeps are cheap, and save evaluations.
                 duals[:states] += advantages().max(axis=1)
             cells = np.arange(states) * len(lp.coordinates) + advantages().argmax(axis=1)
             matrix = self.selected(cells)
@@ -85,8 +85,7 @@ def solve_root(columns: Columns, budget: Budget) -> Root:
     states, joints = lp.allowed.shape
     slacks = np.arange(states * joints, len(lp.costs))
     root = _inverted(columns, np.concatenate([columns.greedy(1.0, np.zeros(len(slacks))), slacks]))
-    basic = root.columns
-    for _ in range(10 + len(basic) // 4):
+    for _ in range(10 + len(root.columns) // 4):
         try:
             budget.spend(0)
         except Stopped:
@@ -99,9 +98,9 @@ def solve_root(columns: Columns, budget: Budget) -> Root:
         basic = root.columns.copy()
         cells = owners * joints + profiles.argmax(axis=1)
         basic[positions] = np.where(owners < states, cells, owners + states * (joints - 1))
-        if solution.status != UNFINISHED:
-            return _inverted(columns, basic)
         root = _updated(columns, root, basic, positions)
+        if solution.status != UNFINISHED:
+            break
     return root
 
 
@@ -128,9 +127,15 @@ def _inverted(columns: Columns, basic: Ints) -> Root:
 
 
 def _updated(columns: Columns, root: Root, basic: Ints, positions: Ints) -> Root:
-    """The inverse after a few columns change, by the Woodbury identity."""
+    """The inverse after a few columns change, by the Woodbury identity unless that drifts."""
     change = root.inverse @ columns.selected(basic[positions])
     rows = solved(change[positions], root.inverse[positions])
     inverse = root.inverse - change @ rows
     inverse[positions] = rows
+    right_side = columns.lp.right_side
+    weights = np.zeros(len(columns.lp.costs))
+    weights[basic] = inverse @ right_side
+    residual = columns.combined(np.zeros(len(weights), np.int64), weights, 1)[:, 0] - right_side
+    if len(basic) < _PIVOTS_PER_UPDATE or not np.abs(residual).max() < _DRIFT:
+        return _inverted(columns, basic)
     return Root(basic, inverse, np.ascontiguousarray(inverse.T))

@@ -19,7 +19,7 @@ from .budget import Budget, Stopped
 from .exact_relaxation import Boxes, ExactRelaxation, ExactSolution
 from .float_relaxation import FloatRelaxation
 from .incumbent import Incumbent
-from .kernels.structures import FAILED, INFEASIBLE, OPTIMAL, Box, Solution
+from .kernels.structures import FAILED, INFEASIBLE, Box, Solution
 from .scaling import LARGEST_SIGNAL
 from .tree import ExactWork, FloatProof, FloatWork, Node, Tree
 
@@ -87,28 +87,21 @@ class Search:
         self.budget.spend(0)
         if leaf.bound <= self.incumbent.hope + _RESOLUTION:
             return False
-        solution = self.floats.solve(work.box, work.basis, self.incumbent.hope)
-        resolved = _float_node(leaf, work.box, solution)
-        if resolved.bound < leaf.bound - _RESOLUTION:  # It was cut off by a hope that failed.
-            self.tree.replace_best(resolved)
-            return True
-        if solution.status != OPTIMAL:
-            return False
         if self.floats.dive_is_due() and self._dive(work):
             return True
         cutoff = self.incumbent.hope + 0.98 * self.float_tolerance
-        split = self.floats.branch(work.box, solution, cutoff)
-        if split.state < 0:
-            return self._dive(work)
-        self.tree.split_best(
-            (
+        split = self.floats.branch(work.box, work.basis, cutoff)
+        below, above = (_float_node(leaf, *side[:2]) for side in (split.below, split.above))
+        if split.state >= 0:
+            state, action = (
                 self.floats.scaling.states[split.state],
-                *self.floats.actions[split.coordinate],
-                split.at,
-            ),
-            _float_node(leaf, split.below.box, split.below.solution),
-            _float_node(leaf, split.above.box, split.above.solution),
-        )
+                self.floats.actions[split.coordinate],
+            )
+            self.tree.split_best((state, *action, split.at), below, above)
+        elif below.bound < leaf.bound - _RESOLUTION:  # Its last solve was cut off too soon.
+            self.tree.replace_best(below)
+        else:
+            return self._dive(work)
         return True
 
     def _dive(self, work: FloatWork) -> bool:
@@ -183,7 +176,7 @@ class Search:
 
 
 def _float_node(parent: Node, box: Box, solution: Solution) -> Node:
-    """A node for a box within the parent's. If the solve gained nothing, the parent's proof holds."""
+    """A node for a box within the parent's. If the solve gained nothing, that proof holds."""
     if solution.status == INFEASIBLE:
         return Node(-math.inf, FloatProof(solution.duals, -solution.bound), None)
     if solution.status == FAILED and isinstance(parent.work, FloatWork):

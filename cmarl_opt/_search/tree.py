@@ -1,4 +1,4 @@
-"""The search tree. At every moment its leaves cover all policies, each with a proof of its bound."""
+"""The search tree. Its leaves always cover all policies, each with a proof of its bound."""
 
 import heapq
 import math

@@ -16,6 +16,7 @@ from .._game import Game
 from .._numbers import Number
 from .._options import seconds_option, tolerance_option
 from .._report import Block, Reportable
+from .._wording import POLICY_CLASS
 from . import tables
 from .jobs import Job, Outcome, run_jobs
 
@@ -36,7 +37,7 @@ class Batch(Reportable):
         yield tables.readable("game", self.games.items())
         yield (
             f"{', '.join(f'{count} {status}' for status, count in sorted(counts.items()))}. "
-            "Every interval is proved. The optimum is over stationary, independent policies."
+            f"Every entry is proved. {POLICY_CLASS}"
         )
 
 

@@ -62,7 +62,7 @@ class Done(NamedTuple):
 
 
 def work(job: Job) -> Done:
-    """Reuse the stored certificate if it is about this game and meets the tolerance, or else solve."""
+    """Solve, unless the stored certificate is about this game and meets the tolerance."""
     if isinstance(job.stored, dict):
         with suppress(CmarlError):
             proved = verify(job.stored, game=job.game)

@@ -15,7 +15,7 @@ from .._numbers import Number, decimal_text, exact_text, rational, short_text
 from .._options import count_option, seconds_option, tolerance_option
 from .._report import Block, Reportable
 from .._views.dual import signal_extremes
-from .._wording import game_summary
+from .._wording import POLICY_CLASS, game_summary
 from . import tables
 from .jobs import Job, Outcome, run_jobs
 
@@ -45,7 +45,7 @@ class Sweep(Reportable):
         heading = f"{self.constraint.name} {self.constraint.sense.replace('_', ' ')}"
         yield f"{game_summary(self.game)}."
         yield tables.readable(heading, ((_label(x), o) for x, o in self.points.items()))
-        yield "Every entry is proved. The optimum is over stationary, independent policies."
+        yield f"Every entry is proved. {POLICY_CLASS}"
 
 
 def sweep(

@@ -48,13 +48,14 @@ def answer(folder: Path, solver: str, form: Any, time_limit: float, gap: float) 
     results = optimiser.solve(model, timelimit=time_limit, load_solutions=False)
     seconds = time.perf_counter() - start
 
-    # Some interfaces say "optimal" of whatever they hold when time runs out.
-    late = seconds >= time_limit
+    # MAiNGO's interface says "optimal" of whatever it holds when time runs out.
+    late = solver == "maingo" and seconds >= time_limit
     condition = TerminationCondition.maxTimeLimit if late else results.solver.termination_condition
     found = {
         "status": _STATUSES.get(condition, f"ended with '{condition}'"),
         "bound": _finite(results.problem.upper_bound),
-        "seconds": seconds,
+        # SCIP's own clock leaves out Pyomo's translation of the model.
+        "seconds": results.timing_info["scip_time"] if solver == "scip" else seconds,
     }
     if len(results.solution) and found["status"] != "infeasible":
         model.solutions.load_from(results)

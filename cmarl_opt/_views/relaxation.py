@@ -50,7 +50,7 @@ class Relaxation(Reportable):
         if self.value is None or self.multipliers is None or self.joint_policy is None:
             yield "The LP relaxation is infeasible, according to HiGHS (not proved)."
             return
-        yield f"The LP relaxation's value is {decimal_text(self.value)} (floating point, not proved)."
+        yield f"The LP relaxation's value is {decimal_text(self.value)} (not proved)."
         rows = [
             [c.name, limit_text(c.sense, c.limit), decimal_text(multiplier, digits=6)]
             for c, multiplier in zip(self.game.constraints, self.multipliers.tolist(), strict=True)

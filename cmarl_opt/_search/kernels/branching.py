@@ -11,7 +11,7 @@ from .boxes import bounds, narrowed, scratch_size
 from .compiler import in_place, inner, kernel
 from .correlation import correlated
 from .simplex import solve
-from .structures import INFEASIBLE, Box, Programme, Reference, Solution
+from .structures import INFEASIBLE, OPTIMAL, Basis, Box, Programme, Reference, Solution
 
 _TRIALS = 2
 _TRIALS_ON_A_PLATEAU = 16
@@ -53,15 +53,20 @@ class Split(NamedTuple):
 
 @kernel
 def branch(
-    lp: Programme, reference: Reference, box: Box, parent: Solution, cutoff: float, limit: int
+    lp: Programme, reference: Reference, box: Box, basis: Basis, cutoff: float, limit: int
 ) -> Split:
+    """Split a box. If there is nothing to split, both sides are the box with its own solution."""
+    parent = solve(lp, reference, box, basis, np.zeros(0), cutoff, limit)
+
     def side(cut: Cut, at: float, above: bool) -> Side:
         return _side(lp, reference, box, parent, cutoff, limit, cut, at, above)
 
     cuts = _cuts(lp, parent)
+    if parent.status != OPTIMAL or parent.bound <= cutoff:
+        cuts.clear()
     best = Cut(0.0, -1, 0, 0.0, 0.0, 0.0)
     below = above = Side(box, parent, 0.0)
-    best_score, trials, pivots = 0.0, 0, 0
+    best_score, trials, pivots = 0.0, 0, parent.pivots
     while len(cuts) and trials < (_TRIALS if best_score > _GOOD_SCORE else _TRIALS_ON_A_PLATEAU):
         cut = cuts.pop(_most_promising(cuts))
         trials += 1

@@ -21,7 +21,7 @@ def dive(
     cutoff: float,
     limit: int,
 ) -> tuple[bool, Box, Solution, int]:
-    """Whether a product solution above `cutoff` was found, its box, itself, and the pivots spent."""
+    """Whether a product solution above `cutoff` was found; the last box and solution; pivots."""
     solution = solve(lp, reference, box, basis, margins, cutoff, limit)
     pivots = solution.pivots + 2
     while solution.status == OPTIMAL and solution.bound > cutoff and pivots < 20 * limit:
