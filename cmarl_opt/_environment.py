@@ -80,7 +80,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             raise InputError("the episode is over, or has not begun; call reset")
         cell = self._state
         for m, (agent, count) in enumerate(zip(self.agents, self.game.action_counts, strict=True)):
-            action = actions.get(agent)
+            action: Any = actions.get(agent)
             if action not in range(count) or (self._state, m, int(action)) in self.game.unavailable:
                 state = brief(self.game.states[self._state])
                 raise InputError(

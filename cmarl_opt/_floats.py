@@ -61,7 +61,8 @@ class FloatGame:
         q = self.action_values(state_values).reshape(*state_values.shape, *self.action_counts)
         agents = range(len(policy))  # einsum's axes: 0 is k, 1 the state, 2 + m an agent's action
         others = [[x for o in agents if o != m for x in (policy[o], [1, 2 + o])] for m in agents]
-        local = [np.einsum(q, list(range(q.ndim)), *others[m], [0, 1, 2 + m]) for m in agents]
+        operands: Any = [(q, range(q.ndim), *others[m], [0, 1, 2 + m]) for m in agents]
+        local = [np.einsum(*own) for own in operands]
         return state_values @ self.initial, local
 
     def greedy(self, weights: Floats) -> list[Floats]:

@@ -139,10 +139,9 @@ def _draw_square(axes: Axes, result: Comparison) -> None:
             zorder=6,
             **keyed("optimal policy"),
         )
-    for label, agent in zip((axes.set_xlabel, axes.set_ylabel), game.agents, strict=True):
-        label(
-            printable(f"probability that {agent.name} plays {agent.actions[0]}"), parse_math=False
-        )
+    across, up = (printable(f"probability that {a.name} plays {a.actions[0]}") for a in game.agents)
+    axes.set_xlabel(across, parse_math=False)
+    axes.set_ylabel(up, parse_math=False)
     axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     axes.spines[:].set_visible(True)
     axes.set_title("all runs: ○ start, ● end, ■ deterministic", fontsize="small", pad=10)

@@ -1,6 +1,7 @@
 """What all figures share: colours, axes, and saving."""
 
 import math
+from fractions import Fraction
 from typing import Any
 
 from matplotlib import rc_context
@@ -13,7 +14,7 @@ from .._report import printable
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 """Okabe and Ito's palette, which stays distinct under colour blindness."""
-GAP = {"color": "#F0E442", "alpha": 0.35, "linewidth": 0}
+GAP: dict[str, Any] = {"color": "#F0E442", "alpha": 0.35, "linewidth": 0}
 
 
 def panels(rows: int, columns: int) -> tuple[Figure, list[Axes]]:
@@ -51,7 +52,7 @@ def keyed(label: str) -> dict[str, Any]:
 
 def level(claim: Interval | None) -> float:
     """Where to draw a claim: its lower end, or NaN if that is not finite."""
-    return float(claim.lower) if claim and abs(claim.lower) < math.inf else math.nan
+    return float(claim.lower) if claim and isinstance(claim.lower, Fraction) else math.nan
 
 
 def save(figure: Figure, path: PathLike) -> None:

@@ -160,7 +160,7 @@ class _Tables:
     def _add_rewards(self, keys: list[list[str]], data: list[str]) -> None:
         if not 2 <= len(keys) <= 4:
             raise InputError("expected R: action : state : next state : observation : reward")
-        spaces = (self.states, self.observations)
+        spaces: list[Space | JointSpace] = [self.states, self.observations]
         named: list[Sequence[int | None]] = [
             [None] if len(chosen := space.one(key)) == len(space) else chosen
             for space, key in zip(spaces, keys[2:], strict=False)

@@ -15,8 +15,8 @@ from .._views.relaxation import Relaxation
 from .._wording import POLICY_CLASS, counted, game_summary
 from .run import Trace
 
-_HEADERS = ("method", "start", "value", "last value", "last violation")
-_HEADERS += ("average error", "floor", "average violation", "floor", "note")
+_HEADERS = ["method", "start", "value", "last value", "last violation"]
+_HEADERS += ["average error", "floor", "average violation", "floor", "note"]
 
 
 @dataclass(frozen=True, eq=False)

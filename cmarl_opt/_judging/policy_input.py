@@ -57,7 +57,7 @@ def stored_tables(game: Game, path: PathLike, key: str) -> Any:
         raise InputError(f"expected a JSON object with the key {key!r}, not {brief(stored)}")
     by_agent = ([a.name for a in game.agents], [f"arr_{m}" for m in range(len(game.agents))])
     for names in (names for names in by_agent if arrays and set(names) == set(stored)):
-        tables = [np.atleast_1d(stored[name]) for name in names]
+        tables: Any = [np.atleast_1d(stored[name]) for name in names]
         if key != "policies":
             return tables
         if len(set(map(len, tables))) > 1:

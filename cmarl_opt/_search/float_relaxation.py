@@ -61,7 +61,9 @@ class FloatRelaxation:
         if not found and cutoff == -math.inf:
             # Pins use up the slack. Holding some back until they get stuck leaves room to finish.
             for reserve in _RESERVES:
-                _, pinned, solution = self._dive(box, basis, reserve * (self.margins > 0), cutoff)
+                _, pinned, solution = self._dive(
+                    box, basis, np.where(self.margins > 0, reserve, 0.0), cutoff
+                )
                 if solution.status == OPTIMAL:
                     found, pinned, solution = self._dive(
                         pinned, solution.basis, self.margins, cutoff

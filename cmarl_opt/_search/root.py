@@ -4,7 +4,7 @@ Policy iteration for the reward alone gives a dual feasible basis; the dual simp
 in the constraints.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,11 +46,7 @@ class Columns:
         size = len(self.lp.right_side)
         places = self.rows * width + targets[self.of_entry]
         entries = self.lp.coefficients * weights[self.of_entry]
-        return (
-            np.bincount(places, entries, size * width)
-            .reshape(size, width)
-            .astype(float, copy=False)
-        )
+        return np.asarray(np.bincount(places, entries, size * width), float).reshape(size, width)
 
     def selected(self, columns: Ints) -> Floats:
         targets, weights = np.zeros(len(self.lp.costs), np.int64), np.zeros(len(self.lp.costs))
@@ -63,9 +59,9 @@ class Columns:
         duals = np.concatenate([np.zeros(states), multipliers])
         costs = np.where(lp.usable, weight * lp.costs, -np.inf)
 
-        def advantages() -> Floats:
+        def advantages() -> Any:
             priced = np.bincount(self.of_entry, lp.coefficients * duals[self.rows], len(costs))
-            return np.asarray(costs - priced)[: lp.allowed.size].reshape(states, -1)
+            return (costs - priced)[: lp.allowed.size].reshape(states, -1)
 
         for _ in range(100):
             for _ in range(min(states // 10, 100)):  # Sweeps are cheap, and save evaluations.

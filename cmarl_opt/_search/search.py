@@ -26,6 +26,7 @@ from .tree import ExactWork, FloatProof, FloatWork, Node, Tree
 _RESOLUTION = 5e-11
 """Scaled values closer than this are compared exactly."""
 
+_FINEST = Fraction(1, 10**60)
 _MOST_ABANDONED = 8
 _MOST_NUMBERS = 40_000_000
 """A limit on the size of the tree, which keeps memory to a few gigabytes."""
@@ -125,8 +126,8 @@ class Search:
         correlation = exact_moves.correlation(parts)
         if not correlation or self._closed(self.tree.best.bound if self.tree.best else -math.inf):
             return
-        # A leaf that is this near to a product and still open holds no rational optimum.
-        if correlation < (min(self.tolerance, _RESOLUTION) / 10**20 or Fraction(1, 10**60)):
+        # A leaf that is this near to a product and still open seems to hold no rational optimum.
+        if correlation < (min(self.tolerance, Fraction(_RESOLUTION)) / 10**20 or _FINEST):
             self.tree.abandon_best()
             return
         through = None if self.tolerance else self.incumbent.exact_policy

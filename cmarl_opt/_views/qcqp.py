@@ -114,7 +114,7 @@ def qcqp(
         bound=answer.get("bound"),
         seconds=answer["seconds"],
         policy=policy,
-        evaluation=policy and Evaluator(game).evaluate(policy),
+        evaluation=Evaluator(game).evaluate(policy) if policy else None,
     )
 
 

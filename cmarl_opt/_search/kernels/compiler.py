@@ -9,11 +9,12 @@ from numba import njit
 from numba.core import event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_NO_C_WRAPPER: dict[str, Any] = {"no_cfunc_wrapper": True}
 
 
-def _compiled(**options: bool) -> Callable[[_Function], _Function]:
+def _compiled(**options: Any) -> Callable[[_Function], _Function]:
     """Compile on first use. Division by 0 gives inf, as it does in NumPy."""
-    compiler = njit(error_model="numpy", no_cfunc_wrapper=True, **options)
+    compiler = njit(error_model="numpy", **options, **_NO_C_WRAPPER)
     return cast(Callable[[_Function], _Function], compiler)
 
 
@@ -51,4 +52,4 @@ class _Compilation(event.Listener):
 
 
 compilation = _Compilation()
-event.register("numba:compile", compilation)
+event.register("numba:compile", compilation)  # type: ignore[no-untyped-call]

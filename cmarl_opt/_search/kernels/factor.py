@@ -17,7 +17,7 @@ class Factor(NamedTuple):
     owners: Ints  # the whole basis, as in `Reference`
     profiles: Floats
     costs: Floats
-    count: Ints  # [1]: how many etas are in use
+    used: Ints  # [1]: how many etas are in use
     positions: Ints  # [eta]
     etas: Floats  # [eta, position]
 
@@ -52,7 +52,7 @@ def load(lp: Programme, reference: Reference, basis: Basis, room: int) -> Factor
 @inner
 def save(reference: Reference, factor: Factor) -> Basis:
     """The basis as a change of the reference, less the columns that left and came back."""
-    count = factor.count[0]
+    count = factor.used[0]
     vacated, filled = factor.positions[:count].copy(), factor.positions[:count].copy()
     for i in range(count - 1, -1, -1):
         for j in range(count):
@@ -79,13 +79,13 @@ def pivot(
     factor: Factor, position: int, owner: int, profile: Floats, cost: float, column: Floats
 ) -> None:
     """Put a column, given with its B⁻¹a, in place of the one at `position`."""
-    count, etas = factor.count[0], factor.etas
+    count, etas = factor.used[0], factor.etas
     if find(factor.positions[:count], position) == count:
         factor.positions[count] = position
         etas[count].fill(0.0)
         etas[count, position] = 1.0
-        factor.count[0] += 1
-    for k in range(factor.count[0]):
+        factor.used[0] += 1
+    for k in range(factor.used[0]):
         if etas[k, position] != 0:
             step = etas[k, position] / column[position]
             add(etas[k], -step, column)
@@ -132,9 +132,9 @@ def solve_column(
 def apply_etas(factor: Factor, vector: Floats, result: Floats) -> None:
     """result = M vector."""
     assign(result, vector)
-    for k in range(factor.count[0]):
+    for k in range(factor.used[0]):
         result[factor.positions[k]] = 0.0
-    for k in range(factor.count[0]):
+    for k in range(factor.used[0]):
         if vector[factor.positions[k]] != 0:
             add(result, vector[factor.positions[k]], factor.etas[k])
 
@@ -142,7 +142,7 @@ def apply_etas(factor: Factor, vector: Floats, result: Floats) -> None:
 @in_place
 def inverse_row(reference: Reference, factor: Factor, position: int, result: Floats) -> None:
     """Write one row of B⁻¹ into `result`."""
-    count = factor.count[0]
+    count = factor.used[0]
     result.fill(0.0)
     if find(factor.positions[:count], position) == count:
         assign(result, reference.inverse[position])
@@ -155,7 +155,7 @@ def inverse_row(reference: Reference, factor: Factor, position: int, result: Flo
 def basis_duals(reference: Reference, factor: Factor, result: Floats) -> None:
     """result = c_B B⁻¹."""
     assign(result, reference.duals)
-    for k in range(factor.count[0]):
+    for k in range(factor.used[0]):
         position = factor.positions[k]
         change = dot(factor.costs, factor.etas[k]) - reference.costs[position]
         add(result, change, reference.inverse[position])

@@ -1,0 +1,171 @@
+import itertools
+import random
+import shutil
+import subprocess
+import sys
+from fractions import Fraction
+
+import pytest
+from support import DATA, DELETE, EXAMPLE_CERTIFICATE, changed, document, places, small
+
+import cmarl_opt
+from cmarl_opt import checker
+from cmarl_opt._formats.game_reader import read_game
+
+CERTIFICATE = document(EXAMPLE_CERTIFICATE)
+
+
+def test_the_example_certificate_is_accepted(cli):
+    outcome = cli("verify", EXAMPLE_CERTIFICATE, "--game", "example1", "--json")
+    assert outcome.code == 0
+    assert outcome.json["gap"] == {"lower": "3/4", "upper": "3/4"}
+
+
+@pytest.mark.parametrize("path", sorted((DATA / "rejected").glob("*.json")), ids=lambda p: p.stem)
+def test_each_bad_certificate_is_rejected_for_its_defect(cli, path):
+    outcome = cli("verify", path)
+    assert (outcome.code, outcome.out) == (1, "")
+    assert document(path)["expected_reason"] in outcome.err
+
+
+def test_a_valid_proof_of_another_game_is_rejected(cli):
+    outcome = cli("verify", EXAMPLE_CERTIFICATE, "--game", "example2")
+    assert outcome.code == 1
+    assert "another game" in outcome.err
+
+
+def test_names_wildcards_and_row_order_do_not_make_another_game():
+    game = CERTIFICATE["game"] | {
+        "states": ["only"],
+        "transitions": [["*", "*", "only", "1.0"]],
+        "reward": [["only", "*", [0, 2]], [0, [1, 0], 0], [0, [0, "*"], 0], [0, [0, 0], "2/2"]],
+    }
+    optimum, _ = checker.check(CERTIFICATE | {"game": game}, CERTIFICATE["game"])
+    assert optimum.upper == Fraction(5, 4)
+
+
+def test_the_checker_runs_alone_with_nothing_installed(write):
+    shutil.copy(checker.__file__, "checker.py")
+
+    def run(path):
+        command = [sys.executable, "-I", "-S", "checker.py", path]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert "optimum: from 5/4 to 5/4" in run(EXAMPLE_CERTIFICATE).stdout
+    assert run(DATA / "rejected" / "missing-leaf.json").returncode == 1
+    assert run(write("{")).returncode == 2
+
+
+def test_numbers_of_5000_digits_save_load_and_verify():
+    unit = Fraction(10**5000 + 1, 10**5000)
+    game = cmarl_opt.from_arrays(
+        [[[1], [1]]], [[unit, 1]], layout="SAS", actions=[2], discount=0.5, initial=[1]
+    )
+    result = cmarl_opt.solve(game, tol=0)
+    result.save_certificate("proof.json.gz")
+    cmarl_opt.save(game, "game.json")
+    assert cmarl_opt.verify("proof.json.gz", game="game.json").optimum.lower == 2 * unit
+    assert len(result.to_json()["optimum"]["lower"]) > 10_000
+    assert "exact" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        (("game", "states"), 10**9),
+        (("game", "agents"), [{"actions": 2}] * 60),
+        (("optimum", "upper"), "1e999999999"),
+        (("optimum", "lower"), "1" * 300_000),
+        (("game",), CERTIFICATE["game"] | {"states": 10**5, "transitions": [["*", "*", "*", 0]]}),
+    ],
+    ids=["states", "agents", "exponent", "digits", "wildcards"],
+)
+def test_a_certificate_past_a_limit_is_refused(cli, write, path, value):
+    outcome = cli("verify", write(changed(CERTIFICATE, path, value)))
+    assert outcome.code == 2
+    assert "limit" in outcome.err
+
+
+def true_in_closed_form(certificate, claims):
+    """Hold accepted claims against a one-state game's own formula, on a grid of policies."""
+    game = read_game(certificate["game"])
+    horizon = 1 / (1 - game.discount)
+
+    def worth(joint):
+        def value(signal):
+            return horizon * sum(p * r for p, r in zip(joint, signal.mean, strict=True))
+
+        feasible = all(c.sign * (value(c.signal) - c.limit) >= 0 for c in game.constraints)
+        return value(game.reward) if feasible else float("-inf")
+
+    def product(p, q):
+        return [Fraction(a) * Fraction(b) for a in p for b in q]
+
+    rows = [(Fraction(i, 8), 1 - Fraction(i, 8)) for i in range(9)]
+    best = max(worth(product(p, q)) for p in rows for q in rows)
+    best_joint = max(best, *(worth([p, 0, 0, q]) for p, q in rows))
+    optimum, dual = claims
+    (p,), (q,) = certificate["optimum"]["policy"]
+    joint = list(map(Fraction, certificate["dual"]["policy"][0][0]))
+    reached = optimum.lower <= worth(product(p, q)) and dual.lower <= worth(joint)
+    return reached and best <= optimum.upper and best_joint <= dual.upper
+
+
+def test_changing_one_field_is_rejected_or_leaves_a_true_claim():
+    values = [
+        DELETE,
+        None,
+        True,
+        -1,
+        0,
+        1,
+        2,
+        "1/3",
+        "6/5",
+        "1/0",
+        "inf",
+        "-inf",
+        "*",
+        "",
+        [],
+        {},
+        [0],
+    ]
+    accepted = 0
+    for path, value in itertools.product(places(CERTIFICATE), values):
+        mutant = changed(CERTIFICATE, path, value)
+        try:
+            claims = checker.check(mutant)
+        except checker.Rejected:
+            continue
+        accepted += 1
+        if path[-1] != "name":
+            assert true_in_closed_form(mutant, claims), (path, value)
+    assert accepted > 100
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_corners_are_the_vertices_that_brute_force_finds(seed):
+    draw, size = random.Random(seed), 2 + seed % 4
+    inside = [draw.randint(0, 3) for _ in range(size - 1)] + [1]
+    lo, hi = (
+        [bound(n) for n in inside]
+        for bound in (lambda n: draw.randint(0, n), lambda n: n + draw.randint(0, 4))
+    )
+    box = checker.Box(tuple(lo), tuple(hi), sum(inside))
+    points = [
+        p for p in itertools.product(*map(range, lo, [h + 1 for h in hi])) if sum(p) == box.scale
+    ]
+    vertices = [p for p in points if sum(lo[a] < p[a] < hi[a] for a in range(size)) <= 1]
+    assert checker.corners(box) == vertices
+
+    values = [draw.randint(-9, 9) for _ in range(size)]
+    best = max(sum(a * b for a, b in zip(p, values, strict=True)) for p in points)
+    assert checker.greatest_mean(values, box) == best
+
+
+def test_unreachable_states_count_for_the_upper_bound_but_not_for_the_policy():
+    certificate = cmarl_opt.solve(small("unreachable-state")).certificate
+    cmarl_opt.verify(changed(certificate, ("optimum", "potentials", 0, 1), "1e9"))
+    with pytest.raises(cmarl_opt.CertificateError, match="above the claim"):
+        cmarl_opt.verify(changed(certificate, ("dual", "tree", 0, "potential", 1), "-1e9"))

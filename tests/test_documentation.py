@@ -1,0 +1,63 @@
+"""The examples and the manual's code run, and the manual covers the public names."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import cmarl_opt
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|console|json) ?(\S*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EXAMPLES = {
+    "from_arrays": r"gap +8/5 +exact",
+    "two_outcomes": r"(?s)never feasible\n  primal: best feasible 1.2(5|49).*2.0000\n  primal: never feasible.*primal: best feasible [12]",
+    "own_algorithm": r"penalty +first 0.7 +1.2",
+    "learn_from_samples": r"independent policies +10\b",
+    "gap_distribution": r"32 states: the gap is proved positive in \d\d of 40",
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::cmarl_opt.RepairWarning")
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
+def test_examples(capsys, path):
+    runpy.run_path(str(path))
+    assert re.search(EXAMPLES[path.stem], capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def test_a_pages_code_runs_prints_what_it_shows_and_its_links_lead_somewhere(cli, page):
+    text, namespace = page.read_text(encoding="utf-8"), {}
+    for language, file, body in BLOCK.findall(text):
+        if language == "python":
+            exec(compile(body, page.name, "exec"), namespace)
+        elif file:
+            Path(file).write_text(body, encoding="utf-8")
+        elif language == "console":
+            for command, *shown in (part.splitlines() for part in body.split("$ cmarl-opt ")[1:]):
+                outcome = cli(*shlex.split(command))
+                assert outcome.code < 2, outcome.err
+                printed = " ".join(outcome.out.split())
+                for line in shown:
+                    assert " ".join(line.replace("…", "").split()) in printed
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
+        assert (page.parent / target).exists()
+
+
+def test_the_reference_covers_every_public_name_and_command(cli):
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    modules = (cmarl_opt, cmarl_opt.algorithms, cmarl_opt.generators, cmarl_opt.plots)
+    for name in (name for module in modules for name in module.__all__):
+        assert re.search(rf"`(\w+\.)?{name}\b", reference), name
+    for command in re.findall(
+        r"^  (\w+)  ", cli("--help").out.partition("Commands:")[2], re.MULTILINE
+    ):
+        for flag in set(re.findall(r"--[a-z-]+", cli(command, "--help").out)) - {
+            "--help",
+            "--solve",
+        }:
+            assert flag in reference, (command, flag)

@@ -1,0 +1,199 @@
+"""Known answers: closed forms, and the intervals in data/small/expected.json."""
+
+import math
+import signal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from support import document, float_values, number, small
+
+import cmarl_opt
+from cmarl_opt import Interval, generators
+from cmarl_opt._search.kernels import branching, simplex
+from cmarl_opt._search.kernels.structures import FAILED
+
+EXPECTED = document(small("expected"))
+
+
+def point(value):
+    return Interval(Fraction(value), Fraction(value))
+
+
+@pytest.mark.parametrize("tol", [None, "1e-6"])
+@pytest.mark.parametrize("name", EXPECTED)
+def test_small_games_agree_with_their_known_answers(name, tol):
+    result = cmarl_opt.solve(small(name), tol=tol)
+    result.save_certificate("proof.json")
+    proved = cmarl_opt.verify("proof.json", game=small(name))
+
+    assert (proved.optimum, proved.dual) == (result.optimum, result.dual)
+    for key, (lower, upper) in EXPECTED[name].items():
+        assert getattr(result, key).lower <= number(upper)
+        assert getattr(result, key).upper >= number(lower)
+    infeasible = EXPECTED[name]["optimum"][1] == "-inf"
+    stops = name == "no-rational-policy"
+    assert result.status == ("infeasible" if infeasible else "stopped" if stops else "optimal")
+    if result.status == "optimal":
+        assert result.gap.width <= result.tolerance
+        evaluation = cmarl_opt.evaluate(small(name), result.policy)
+        assert evaluation.feasible
+        assert evaluation.value in result.optimum
+        for exact, bounds in zip(evaluation.constraints, result.constraints, strict=True):
+            assert exact.value in bounds.value
+            assert exact.slack in bounds.slack
+
+
+def test_example1_is_exact_by_default():
+    result = cmarl_opt.solve("example1")
+    assert (result.optimum, result.dual, result.gap) == (point("5/4"), point(2), point("3/4"))
+
+
+@pytest.mark.parametrize(("name", "gap"), [("single-point", 1), ("pollution-M4", "26/5")])
+def test_tolerance_zero_closes_the_gap(name, gap):
+    assert cmarl_opt.solve(small(name), tol=0).gap == point(gap)
+
+
+@pytest.mark.parametrize("q", [Fraction(1, 3), Fraction(2, 7), Fraction(3, 10), Fraction(5, 13)])
+def test_a_rational_optimum_on_a_curved_constraint_is_recognised(q):
+    game = cmarl_opt.with_limit(cmarl_opt.with_limit("example1", "c1", 2 * q * q), "c2", 2 * q * q)
+    assert cmarl_opt.solve(game, tol=0).optimum == point(2 * (q * q + (1 - q) ** 2))
+
+
+def test_tolerance_zero_closes_a_random_game_past_the_default_size_for_an_exact_dual():
+    result = cmarl_opt.solve(generators.random_game(110, (2, 2), 1, seed=1), tol=0)
+    assert result.optimum.exact
+    assert result.dual.exact
+    assert cmarl_opt.evaluate(result.game, result.policy).value == result.optimum.upper
+
+
+def test_an_irrational_gap_is_enclosed_beyond_double_precision():
+    gap = cmarl_opt.solve(small("irrational"), tol="1e-25").gap
+    assert (gap.lower + 1) ** 2 < 2 < (gap.upper + 1) ** 2
+    assert gap.width <= Fraction("1e-25")
+
+
+def test_tolerance_zero_gives_up_on_an_irrational_optimum_with_a_narrow_interval():
+    result = cmarl_opt.solve(small("irrational"), tol=0)
+    assert result.status == "stopped"
+    assert (result.gap.lower + 1) ** 2 < 2 < (result.gap.upper + 1) ** 2
+    assert result.gap.width < 1e-40
+
+
+def test_with_no_rational_policy_the_nearest_comes_with_its_exact_violation():
+    result = cmarl_opt.solve(small("no-rational-policy"))
+    assert (result.policy, result.optimum.lower) == (None, -math.inf)
+    assert "rational" in result.reason
+    p, q = (table[0][1] for table in result.nearest_policy)
+    slacks = [p * q - Fraction(1, 2), Fraction(1, 2) - p * q, p - q, q - p]
+    assert [c.slack for c in result.constraints] == list(map(point, slacks))
+    assert 0 < -min(slacks) < 1e-15
+
+
+def test_an_optimum_where_two_curved_constraints_cross_is_reached_at_any_precision():
+    # Maximise p subject to pq ≤ 1/2 and p ≤ q.
+    game = cmarl_opt.from_arrays(
+        np.ones((1, 4, 1)),
+        [[0, 0, 1, 1]],
+        layout="SAS",
+        actions=(2, 2),
+        discount=0,
+        initial=[1],
+        constraints=[cmarl_opt.at_most(0.5, [[0, 0, 0, 1]]), cmarl_opt.at_most(0, [[0, -1, 1, 0]])],
+    )
+    result = cmarl_opt.solve(game, tol="1e-20")
+    assert result.status == "optimal"
+    assert 2 * result.optimum.lower**2 < 1 < 2 * result.optimum.upper**2
+
+
+@pytest.mark.parametrize(
+    ("discount", "unit"), [("0.5", "1e400"), ("0.5", "1e-400"), ("0.99999999999999999999", 1)]
+)
+def test_scales_beyond_floating_point(discount, unit):
+    horizon = 1 / (1 - Fraction(discount))
+    game = cmarl_opt.from_arrays(
+        np.ones((1, 4, 1)),
+        [[unit, 0, 0, unit]],
+        layout="SAS",
+        actions=(2, 2),
+        discount=discount,
+        initial=[1],
+        constraints=[
+            cmarl_opt.at_least(horizon / 16, [[1, 0, 0, 0]]),
+            cmarl_opt.at_least(horizon / 16, [[0, 0, 0, 1]]),
+            cmarl_opt.at_most("1e500", [[1, 2, 3, 4]]),
+        ],
+    )
+    result = cmarl_opt.solve(game)
+    assert result.status == "optimal"
+    assert Fraction(5, 8) * horizon * Fraction(unit) in result.optimum
+    assert "optimum" in str(result)
+
+
+def test_nodes_whose_floating_point_solve_fails_are_redone_exactly(monkeypatch):
+    def failed(solution):
+        return solution._replace(status=FAILED, bound=math.inf)
+
+    def failing_branch(lp, reference, box, basis, cutoff, limit):
+        solution = simplex.solve(lp, reference, box, basis, np.zeros(0), cutoff, limit)
+        side = branching.Side(box, failed(solution), 0.0)
+        return branching.Split(-1, 0, 0.0, side, side, 1)
+
+    monkeypatch.setattr(branching, "branch", failing_branch)
+    assert cmarl_opt.solve(small("pollution-M4"), tol=0).optimum == point(-10)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.2])
+def test_a_time_limit_leaves_proved_bounds(seconds):
+    result = cmarl_opt.solve(generators.matching(3, 4), time_limit=seconds)
+    assert (result.status, result.reason) == ("stopped", "time limit")
+    uniform_value = Fraction(2, 16)
+    assert cmarl_opt.verify(result.certificate).optimum.upper > uniform_value
+
+
+def test_ctrl_c_leaves_proved_bounds_and_restores_the_handler():
+    def interrupt(progress):
+        if 50 <= progress.nodes < 52 and not sent:
+            sent.append(progress)
+            signal.raise_signal(signal.SIGINT)
+
+    sent, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    result = cmarl_opt.solve(generators.matching(2, 4), progress=interrupt)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert (result.status, result.reason) == ("stopped", "interrupted")
+    assert Fraction("0.6286797") in cmarl_opt.verify(result.certificate).optimum
+
+
+def test_the_same_input_gives_the_same_file():
+    for name in ("first.json.gz", "second.json.gz"):
+        cmarl_opt.solve(generators.random_game(30, (3, 3), 3)).save_certificate(name)
+    with open("first.json.gz", "rb") as first, open("second.json.gz", "rb") as second:
+        assert first.read() == second.read()
+
+
+def test_an_infeasible_game_is_explained():
+    hopeless = cmarl_opt.solve(cmarl_opt.with_limit("example1", "c1", 3))
+    explanation = cmarl_opt.explain(hopeless)
+    assert hopeless.gap is None
+    assert explanation.ranges == (Interval(0, 2), Interval(0, 2))
+    assert not explanation.correlation_helps
+
+    needs_coin = cmarl_opt.solve(small("needs-correlation"))
+    assert needs_coin.gap == Interval(math.inf, math.inf)
+    assert cmarl_opt.explain(needs_coin).correlation_helps
+
+
+@pytest.mark.parametrize(("states", "tol"), [(8, None), (8, 1e-6), (320, 1e-4)])
+def test_the_shared_coin_mixture_reaches_the_dual(states, tol):
+    game = generators.random_game(states, (3, 3), 2, seed=3)
+    result = cmarl_opt.solve(game, tol=tol)
+    explanation = cmarl_opt.explain(result)
+    assert 2 <= len(explanation.mixture) <= 3
+    assert 1 <= len(explanation.correlated_states) <= 2
+    assert sum(draw.weight for draw in explanation.mixture) == pytest.approx(1)
+    value, *signals = sum(
+        float(draw.weight) * float_values(game, np.eye(3)[list(map(list, draw.actions))])
+        for draw in explanation.mixture
+    )
+    assert value == pytest.approx(float(result.dual.upper), abs=1e-7)
+    assert all(v >= c.limit - 1e-8 for v, c in zip(signals, game.constraints, strict=True))
