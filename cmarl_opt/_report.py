@@ -16,6 +16,9 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+WIDTH = 160
+"""The width of a report where no terminal sets one."""
+
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}
@@ -74,7 +77,8 @@ class Reportable:
     def __repr__(self) -> str:
         buffer = io.StringIO()
         show(
-            self._blocks(), Console(file=buffer, width=100, color_system=None, force_jupyter=False)
+            self._blocks(),
+            Console(file=buffer, width=WIDTH, color_system=None, force_jupyter=False),
         )
         return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
@@ -95,8 +99,9 @@ def show(blocks: Iterable[Block], console: Console) -> None:
             show_header=any(block.headers),
             padding=(0, 1, 0, 0),
         )
-        for header in block.headers:
-            table.add_column(Text(printable(header)), overflow="fold")
+        for header in block.headers:  # With many columns, headings break before cells do.
+            heading = printable(header).replace(" ", "\n", len(block.headers) > 5)
+            table.add_column(Text(heading), overflow="fold")
         for row in block.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.print(table)

@@ -39,11 +39,16 @@ def test_on_example2_the_primal_method_stalls_only_from_a_balanced_start():
 def test_with_one_agent_the_methods_approach_the_lp():
     game = small("one-agent")
     value = cmarl_opt.relax(game).value
-    primal_dual, gradient = trace(PrimalDual(), game, 4000), trace(PolicyGradient(), game, 4000)
-    assert primal_dual.average_value == pytest.approx(value, abs=0.02)
-    assert primal_dual.average_violation < 0.02
-    assert gradient.average_value == pytest.approx(value, abs=0.1)
-    assert float(trace(Primal(), game, 4000).best.value) == pytest.approx(value, abs=0.02)
+
+    def errors(steps):
+        methods = (PrimalDual(), PolicyGradient(), Primal())
+        *lagrangian, primal = (trace(method, game, steps) for method in methods)
+        averages = [abs(t.average_value - value) + t.average_violation for t in lagrangian]
+        return np.array([*averages, value - float(primal.best.value)])
+
+    short, long = errors(300), errors(4000)
+    assert (long < short / 2).all()
+    assert (long < np.array([0.01, 0.05, 0.01]) * value).all()
 
 
 def test_parameters_take_effect():
@@ -130,4 +135,4 @@ def test_no_policy_exceeds_the_upper_bound_and_one_attains_the_lower(seed):
     for k, gap in enumerate(gaps):
         assert largest[k] <= gap.bounds.upper + 1e-9
         assert mismatch(game, gap.policy)[k] >= gap.bounds.lower - 1e-9
-        assert gap.bounds.lower > gap.bounds.upper / 3
+        assert gap.bounds.lower > 0.8 * largest[k]

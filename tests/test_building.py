@@ -36,7 +36,7 @@ def test_generators_rebuild_the_reference_games(game, name):
 
 
 def test_congestion_in_closed_form():
-    # Two agents at each of the best facilities earn 10; spreading out for one step ends a bad state.
+    # Two agents at each of the best facilities earn 10; one step apart ends a bad state.
     safe, bad = 100, Fraction(13, 4) - 100 + 90
     assert cmarl_opt.solve("congestion").optimum.lower == (safe + bad) / 2
     assert cmarl_opt.solve(generators.congestion(budget=1, penalty=10), tol=1e-6).multipliers[0] > 0

@@ -14,8 +14,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console|json) ?(\S*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 EXAMPLES = {
     "from_arrays": r"gap +8/5 +exact",
-    "two_outcomes": r"(?s)never feasible\n  primal: best feasible 1.2(5|49).*2.0000\n  primal: never feasible.*primal: best feasible [12]",
-    "own_algorithm": r"penalty +first 0.7 +1.2",
+    "two_outcomes": r"(?s)dual: never feasible\s+primal: best feasible 1.2(5|49)"
+    r".*2.0000\s+primal: never feasible.*primal: best feasible (2|1.99)",
+    "own_algorithm": r"penalty\s+uniform .*\s+first 0.7 +1.2",
     "learn_from_samples": r"independent policies +10\b",
     "gap_distribution": r"32 states: the gap is proved positive in \d\d of 40",
 }

@@ -42,7 +42,7 @@ def test_the_dual_function_is_the_best_lagrangian_of_any_deterministic_policy(se
 
 
 @pytest.mark.parametrize("form", ["occupation", "bilinear"])
-@pytest.mark.parametrize(("seed", "actions"), [(0, (2, 2)), (3, (2, 3)), (1, (2, 2, 2))])
+@pytest.mark.parametrize(("seed", "actions"), [(0, (2, 2)), (3, (2, 3)), (2, (2, 2, 2))])
 def test_the_search_agrees_with_scip(seed, actions, form):
     game = random_game(3, actions, 2, seed=seed)
     result, scip = cmarl_opt.solve(game), cmarl_opt.qcqp(game, form=form)

@@ -21,10 +21,14 @@ def test_the_relaxation_names_where_it_correlates(cli):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("tiny-units", 2e-9), ("unavailable", 2), ("zero-reward", 0), ("infeasible", None)],
+    [("tiny-units", 2e-9), ("unavailable", 2), ("zero-reward", 0)],
 )
 def test_the_relaxation_of_awkward_games(name, value):
     assert cmarl_opt.relax(small(name)).value == pytest.approx(value, rel=1e-7, abs=1e-20)
+
+
+def test_an_infeasible_relaxation(cli):
+    assert cli("relax", small("infeasible"), "--json").json["status"] == "infeasible"
 
 
 def test_a_solvers_answer_is_marked_as_not_proved_and_evaluated_exactly(cli):

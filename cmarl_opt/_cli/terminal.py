@@ -15,7 +15,7 @@ from rich.text import Text
 from .._files import check_picture, check_writable
 from .._interval import Interval
 from .._numbers import decimal_text
-from .._report import Block, Reportable, printable, show
+from .._report import WIDTH, Block, Reportable, printable, show
 
 if TYPE_CHECKING:
     from .._search.certify import Progress
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 REJECTED, BAD_INPUT, STOPPED = 1, 2, 3
 
 _SECONDS_PER_UPDATE = 0.1
-_WIDTH_IN_A_PIPE = 160
 
 
 def present(result: Reportable, as_json: bool) -> None:
@@ -39,7 +38,7 @@ def print_json(document: object) -> None:
 
 def print_blocks(blocks: Iterable[Block]) -> None:
     console = Console()
-    show(blocks, console if console.is_terminal else Console(width=_WIDTH_IN_A_PIPE))
+    show(blocks, console if console.is_terminal else Console(width=WIDTH))
 
 
 def complain(kind: str, message: object) -> None:

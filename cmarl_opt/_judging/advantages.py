@@ -86,25 +86,53 @@ def _gap(game: Game, tables: FloatGame, checked: checker.Game, k: int) -> Advant
     highs, lows = np.array(ends[: len(high)], object), -np.array(ends[len(high) :], object)
     upper, state, played = max(_state_bounds(game, checked, k, lows, highs, scale))
 
-    attained = []
-    for choices in (best, worst):
-        choices[state] = played
-        actions = zip(*(game.joint_actions[joint] for joint in choices), strict=True)
-        policy = Policy(map(deterministic_table, actions, game.action_counts))
-        values = Chain(game, joint_table(policy), everywhere=True).state_values()[k]
-        row = _advantage_row(game, k, values, state)
-        local = _local_rows(game, row, [table[state] for table in policy])
-        lower = max(
-            abs(
-                row[joint]
-                - sum(own[a] for own, a in zip(local, game.joint_actions[joint], strict=True))
-            )
-            for joint in checked.states[state].forms
+    best[state] = worst[state] = played
+    choices, state = _climb(game, tables, k, [best, worst], state)
+    actions = zip(*(game.joint_actions[joint] for joint in choices), strict=True)
+    policy = Policy(map(deterministic_table, actions, game.action_counts))
+    values = Chain(game, joint_table(policy), everywhere=True).state_values()[k]
+    row = _advantage_row(game, k, values, state)
+    local = _local_rows(game, row, [table[state] for table in policy])
+    lower = max(
+        abs(
+            row[joint]
+            - sum(own[a] for own, a in zip(local, game.joint_actions[joint], strict=True))
         )
-        attained.append(AdvantageGap(Interval(lower, upper), policy, game.states[state]))
-        if lower == upper:
-            break
-    return max(attained, key=lambda gap: gap.bounds.lower)
+        for joint in checked.states[state].forms
+    )
+    return AdvantageGap(Interval(lower, upper), policy, game.states[state])
+
+
+def _climb(game: Game, tables: FloatGame, k: int, starts: list[Any], state: int) -> tuple[Any, int]:
+    """A deterministic policy with a large |D|, and where that is, by a seeded local search."""
+    states = np.arange(len(game.states))
+
+    def sizes(choices: Any) -> Any:
+        q = tables.choice_values(choices)[1][k]
+        alone = _alone(game, np.arange(game.joint_count), choices[:, None, None])
+        d = q - q[states[:, None, None], alone].sum(axis=2)
+        d += (len(game.agents) - 1) * q[states, choices][:, None]
+        return np.abs(d * tables.available).max(axis=1)
+
+    random, trials = (
+        np.random.default_rng(0),
+        min(400, 2_000_000 // (tables.available.size + len(states) ** 2)),
+    )
+    choices = max(starts, key=lambda start: sizes(start)[state])
+    size = sizes(choices)[state]
+    for _ in range(trials * (len(states) > 1)):
+        drawn = (random.random(tables.available.shape) * tables.available).argmax(axis=1)
+        trial = np.where(random.random(len(states)) < random.random() ** 2, drawn, choices)
+        if (found := sizes(trial)).max() > size * (1 + 1e-9):
+            choices, state, size = trial, int(found.argmax()), found.max()
+    return choices, state
+
+
+def _alone(game: Game, a: Any, b: Any) -> Any:
+    """[…, a, m]: the joint action (a^m, b^−m), in which agent m alone leaves b."""
+    counts = np.array(game.action_counts)
+    strides = game.joint_count // counts.cumprod()
+    return b + (a[:, None] // strides % counts - b // strides % counts) * strides
 
 
 def _ceiling(
@@ -126,8 +154,6 @@ def _state_bounds(
 ) -> Iterator[tuple[Fraction, int, int]]:
     """(the most that |D| can be, state, b), for each state."""
     signals = len(game._signals)
-    actions = np.array(game.joint_actions)
-    strides = np.array([prod(game.action_counts[m + 1 :]) for m in range(len(game.agents))])
     for s, state in enumerate(checked.states):
         successors = sorted(
             {i - signals for form in state.forms.values() for i in form if i >= signals}
@@ -139,8 +165,8 @@ def _state_bounds(
         low, high = (np.array([scale, *ends[successors]], object) for ends in (lows, highs))
         joints, tops = list(state.forms), []
         for b in joints:
-            alone = b + (actions[joints] - actions[b]) * strides  # [a, m]: the cell (a^m, b^−m)
-            d = q[joints] - q[alone].sum(axis=1) + (len(strides) - 1) * q[b]
+            alone = _alone(game, np.array(joints), b)
+            d = q[joints] - q[alone].sum(axis=1) + (len(game.agents) - 1) * q[b]
             # Twice the largest |D| is |the sum of its two extremes| + their difference.
             tops.append(((abs(d @ (high + low)) + abs(d) @ (high - low)).max(), b))
         top, b = max(tops)

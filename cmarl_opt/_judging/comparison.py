@@ -1,8 +1,9 @@
 """The outcome of `compare`, and its one table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import groupby
 from typing import Any
 
 from .._floats import Floats
@@ -15,8 +16,7 @@ from .._views.relaxation import Relaxation
 from .._wording import POLICY_CLASS, counted, game_summary
 from .run import Trace
 
-_HEADERS = ["method", "start", "value", "last value", "last violation"]
-_HEADERS += ["average error", "floor", "average violation", "floor", "note"]
+_MEASURES = ["last value", "last violation", "average error", "average violation"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +78,12 @@ class Comparison(Reportable):
         return self._table().to_latex()
 
     def _table(self) -> Table:
-        views = [[name, "", value, *[""] * 6, note] for name, value, note in self._views()]
-        return Table(_HEADERS, views + list(map(self._run_row, self.runs)))
+        headers = ["method", "start", "value", *_MEASURES, "error floor", "violation floor", "note"]
+        rows = [[name, "", value, *[""] * 6, note] for name, value, note in self._views()]
+        for run in self.runs:
+            floors = self._floor_cells(run.algorithm)
+            rows.append([run.algorithm, run.start, *self._run_cells(run), *floors, run.error or ""])
+        return Table(headers, rows)
 
     def _views(self) -> Iterator[tuple[str, str, str]]:
         def proved(name: str, claim: Interval | None) -> tuple[str, str, str]:
@@ -97,26 +101,22 @@ class Comparison(Reportable):
         yield proved("certified optimum", self.result.optimum)
         yield proved("duality gap Δ", self.result.gap)
 
-    def _run_row(self, run: Run) -> list[str]:
+    def _run_cells(self, run: Run) -> list[str]:
         if run.trace is None:
-            return [run.algorithm, run.start, "failed", *[""] * 6, run.error or ""]
+            return ["failed", *[""] * len(_MEASURES)]
         trace, optimum = run.trace, self.result.optimum.lower
         known = isinstance(optimum, Fraction)
-        floors = [
-            f"{floor[0]} {_coarse(floor[1])}" if floor else ""
-            for floor in self.floors(run.algorithm)
-        ]
         return [
-            run.algorithm,
-            run.start,
             _figure(trace.best.value, 7) if trace.best else "never feasible",
             _figure(trace.last.value),
             _figure(trace.last.violation, 2),
             _figure(float(optimum) - trace.average_value, 2) if known else "",
-            floors[0],
             _figure(trace.average_violation, 2),
-            floors[1],
-            "",
+        ]
+
+    def _floor_cells(self, algorithm: str) -> list[str]:
+        return [
+            f"{floor[0]} {_coarse(floor[1])}" if floor else "" for floor in self.floors(algorithm)
         ]
 
     def _blocks(self) -> Iterator[Block]:
@@ -127,13 +127,16 @@ class Comparison(Reportable):
         yield POLICY_CLASS
         if not self.runs:
             return
-        rows: list[Sequence[str]] = [self._run_row(run)[:-1] for run in self.runs]
-        yield Table(["method", "start", "best feasible", *_HEADERS[3:-1]], rows)
+        rows = []  # Grouped by method, to fit a narrow terminal.
+        for algorithm, runs in groupby(self.runs, lambda run: run.algorithm):
+            rows.append([algorithm, "", "", "", *self._floor_cells(algorithm)])
+            rows += [[f"  {run.start}", *self._run_cells(run)] for run in runs]
+        yield Table(["method and start", "best feasible", *_MEASURES], rows)
         steps = max((len(run.trace.values) for run in self.runs if run.trace), default=0)
         yield (
             f"Each run has {counted(steps, 'iterate')}; figures are rounded. The average is the "
             "mean of their values, which takes a shared coin; its error is the optimum less that. "
-            "A floor is the gap that the theory adds to O(1/√T), up to a constant."
+            "Above each error is the gap that the theory adds to its O(1/√T), up to a constant."
         )
         yield from (
             f"{run.algorithm} from {run.start} failed: {run.error}"

@@ -66,7 +66,7 @@ class Columns:
         for _ in range(100):
             for _ in range(min(states // 10, 100)):  # Sweeps are cheap, and save evaluations.
                 duals[:states] += advantages().max(axis=1)
-            cells = np.arange(states) * len(lp.coordinates) + advantages().argmax(axis=1)
+            cells: Ints = np.arange(states) * len(lp.coordinates) + advantages().argmax(axis=1)
             matrix = self.selected(cells)
             signal = costs[cells] - multipliers @ matrix[states:]
             duals[:states] = solved(matrix[:states].T, signal)
