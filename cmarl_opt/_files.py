@@ -56,31 +56,30 @@ def read_arrays(path: PathLike) -> Any:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A temporary path with the same ending, which takes the place of `path` on success."""
-    target = Path(path)
-    draft = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
+    check_writable(path)
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".{uuid.uuid4().hex}{Path(path).suffix}"
     try:
         yield draft
         draft.replace(target)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from None
     finally:
-        if draft.exists():
-            draft.unlink()
+        draft.unlink(missing_ok=True)
 
 
 def check_writable(path: PathLike) -> None:
     """Refuse an output path before the work starts, so that no result is lost to it."""
-    target = Path(path)
-    if target.is_dir():
-        raise InputError(f"{path}: is a folder; name a file")
-    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path}: is a folder or a device; name a file")
+    folder = os.path.dirname(os.path.realpath(path))
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
         raise InputError(f"{path}: its folder does not exist or cannot be written to")
 
 
 def check_picture(path: PathLike) -> None:
     if Path(path).suffix not in (".png", ".pdf", ".svg"):
         raise InputError(f"{path}: a picture's name must end in .png, .pdf or .svg")
-    check_writable(path)
 
 
 def write_text(path: PathLike, text: str) -> None:

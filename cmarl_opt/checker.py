@@ -49,7 +49,7 @@ MAX_ENTRIES = 10_000_000
 MAX_DIGITS = 200_000
 MAX_EXPONENT = 10_000
 MAX_CORNERS = 4_000_000
-MAX_BYTES = 1 << 30
+MAX_BYTES = 1 << 29
 
 T = TypeVar("T")
 Ratio = tuple[int, int]
@@ -131,7 +131,10 @@ def largest(ratios: Iterable[Ratio]) -> Ratio:
 
 def each(read: Callable[[Any], T], column: Sequence[object]) -> list[T]:
     """`read` applied to every entry, but only once for entries that are written alike."""
-    texts = list(map(repr, column))
+    try:
+        texts = list(map(repr, column))
+    except RecursionError:
+        raise Rejected("a row is nested too deeply") from None
     results = {text: read(entry) for text, entry in dict(zip(texts, column, strict=True)).items()}
     return [results[text] for text in texts]
 
@@ -174,8 +177,10 @@ def read_json(path: str | os.PathLike[str]) -> Any:
 
     try:
         with (gzip.open if os.fspath(path).endswith(".gz") else open)(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        within(len(data), MAX_BYTES, "bytes")
+            data = bytearray()
+            while block := file.read(1 << 20):
+                data += block
+                within(len(data), MAX_BYTES, "bytes")
         return json.loads(data, parse_float=Decimal, parse_int=whole, object_pairs_hook=unique)
     except RecursionError:
         raise Unreadable("the JSON nests past the limit of about 1,000 levels") from None
@@ -442,7 +447,8 @@ def corners(box: Box) -> list[tuple[int, ...]]:
     for a, top in enumerate(hi):
         if room := top - lo[a]:
             partial += [(replaced(p, a, top), rest - room) for p, rest in partial if room < rest]
-            within(len(partial) * len(lo), MAX_CORNERS, "corners")
+            # Each gives up to n vertices, and a long vertex counts as several.
+            within(len(partial) * len(lo) ** 2 // 16, MAX_CORNERS, "corners")
     vertices = {
         replaced(point, a, low + rest)
         for point, rest in partial

@@ -71,6 +71,23 @@ def test_bad_usage_exits_with_2_and_writes_nothing(cli, arguments, phrase):
     assert phrase in outcome.err
 
 
+def test_an_output_never_replaces_the_input_or_a_link(cli):
+    cmarl_opt.save(cmarl_opt.load("example1"), "game.json")
+    Path("link.json").symlink_to("game.json")
+    assert cli("solve", "game.json", "--certificate", "link.json").code == 2
+    assert cli("convert", "example2", "--output", "link.json").code == 0
+    assert Path("link.json").is_symlink()
+    assert cmarl_opt.load("game.json").name == "example2"
+
+
+def test_ctrl_c_outside_a_search_exits_with_3(cli, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cmarl_opt, "relax", interrupted)
+    assert cli("relax", "example1").code == 3
+
+
 def test_models_and_version(cli):
     listed = [model["name"] for model in cli("models", "--json").json["models"]]
     assert listed == list(cmarl_opt.models())

@@ -12,6 +12,8 @@ from typer import Exit, Option, Typer
 from .._errors import CertificateError, CmarlError
 from . import certifying, games, judging, studies, terminal
 
+_CTRL_C = 130  # the code that Typer exits with
+
 app = Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -59,6 +61,11 @@ def run(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *_, **__: terminal.complain("warning", message)
             app(arguments, prog_name="cmarl-opt")
+    except SystemExit as ending:
+        if ending.code != _CTRL_C:
+            raise
+        terminal.complain("stopped", "interrupted; files that were finished are kept")
+        sys.exit(terminal.STOPPED)
     except CertificateError as error:
         terminal.complain("rejected", error)
         sys.exit(terminal.REJECTED)

@@ -20,17 +20,19 @@ def solve(
     as_json: options.AsJson = False,
 ) -> None:
     """Prove the optimum, the dual and the duality gap."""
-    terminal.check_outputs(certificate)
+    terminal.check_outputs([game], certificate)
     loaded = cmarl_opt.load(game)
     with terminal.search_progress() as progress:
         result = cmarl_opt.solve(loaded, tol=tol, time_limit=time_limit, progress=progress)
     if certificate:
         result.save_certificate(certificate)
-    explanation = cmarl_opt.explain(result)
     if as_json:
-        terminal.print_json(result.to_json() | {"explanation": explanation.to_json()})
+        terminal.print_json(result.to_json() | {"explanation": cmarl_opt.explain(result).to_json()})
     else:
-        terminal.print_blocks([*result._blocks(), *explanation._blocks()])
+        terminal.print_blocks(result._blocks())
+        if explanation := list(cmarl_opt.explain(result)._blocks()):
+            print()
+            terminal.print_blocks(explanation)
     raise Exit(terminal.STOPPED if result.status == "stopped" else 0)
 
 
@@ -77,13 +79,13 @@ def qcqp(
     as_json: options.AsJson = False,
 ) -> None:
     """Solve the Pyomo QCQP with a general solver, whose answer is not proved."""
-    terminal.check_outputs(write)
+    terminal.check_outputs([game], write)
+    if not run and (as_json or not write):
+        raise cmarl_opt.InputError("--no-solve needs --write, and has no JSON to print")
     loaded = cmarl_opt.load(game)
     if write:
         cmarl_opt.write_qcqp(cmarl_opt.qcqp_model(loaded, form=form), write)
     if not run:
-        if not write or as_json:
-            raise cmarl_opt.InputError("--no-solve needs --write, and has no JSON to print")
         return
     result = cmarl_opt.qcqp(loaded, solver=solver, form=form, time_limit=time_limit)
     terminal.present(result, as_json)

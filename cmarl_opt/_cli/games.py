@@ -47,7 +47,7 @@ def convert(
     ] = None,
 ) -> None:
     """Write a game file from another format, keeping the names."""
-    terminal.check_outputs(output)
+    terminal.check_outputs([], output)
     game = cmarl_opt.load(file, discount=discount)
     cmarl_opt.save(game, output)
     terminal.print_blocks([f"Wrote {output}. {game_summary(game)}."])

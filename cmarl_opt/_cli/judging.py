@@ -84,7 +84,7 @@ def compare(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the LP, dual, QCQP, certified optimum and iterative algorithms side by side."""
-    terminal.check_outputs(csv, latex, plot=plot)
+    terminal.check_outputs([game], csv, latex, plot=plot)
     with terminal.count_progress("Runs") as progress:
         comparison = cmarl_opt.compare(
             game,

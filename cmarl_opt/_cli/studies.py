@@ -40,7 +40,7 @@ def sweep(
     as_json: options.AsJson = False,
 ) -> None:
     """Prove the optimum, the dual and the gap as one limit moves."""
-    terminal.check_outputs(csv, plot=plot)
+    terminal.check_outputs([game], csv, plot=plot)
     with _executor(scheduler) as executor, terminal.count_progress("Limits") as progress:
         result = cmarl_opt.sweep(
             game,
@@ -76,7 +76,7 @@ def batch(
     as_json: options.AsJson = False,
 ) -> None:
     """Certify many games, with a certificate each and one table. Run it again to resume."""
-    terminal.check_outputs(csv)
+    terminal.check_outputs(games, csv)
     with _executor(scheduler) as executor, terminal.count_progress("Games") as progress:
         result = cmarl_opt.batch(
             games,

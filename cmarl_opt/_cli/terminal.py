@@ -1,6 +1,7 @@
 """Answers go to standard output; progress, warnings and errors go to standard error."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from rich.progress import MofNCompleteColumn
 from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
+from .._errors import InputError
 from .._files import check_picture, check_writable
 from .._interval import Interval
 from .._numbers import decimal_text
@@ -45,11 +47,18 @@ def complain(kind: str, message: object) -> None:
     Console(stderr=True).print(Text(f"{kind}: {printable(str(message))}"), soft_wrap=True)
 
 
-def check_outputs(*paths: Path | None, plot: Path | None = None) -> None:
+def check_outputs(inputs: Iterable[str], *outputs: Path | None, plot: Path | None = None) -> None:
+    """Refuse, before the work starts, an output that cannot be written or would destroy a file."""
     if plot:
         check_picture(plot)
-    for path in filter(None, paths):
+    taken = set(map(os.path.realpath, inputs))
+    for path in filter(None, (*outputs, plot)):
         check_writable(path)
+        if os.path.realpath(path) in taken:
+            raise InputError(
+                f"{path}: this command already reads or writes that file; name another"
+            )
+        taken.add(os.path.realpath(path))
 
 
 @contextmanager

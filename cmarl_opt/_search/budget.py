@@ -32,12 +32,14 @@ class Budget:
         """The time so far, less any spent on compiling."""
         return time.perf_counter() - compilation.seconds - self._start
 
+    @property
+    def over(self) -> bool:
+        return self.interrupted or self.seconds + self.reserved >= self.time_limit
+
     def spend(self, work: float) -> None:
         """Account for work that is about to be done, or raise `Stopped`."""
-        if self.interrupted:
-            raise Stopped("interrupted")
-        if self.seconds + self.reserved >= self.time_limit:
-            raise Stopped("time limit")
+        if self.over:
+            raise Stopped("interrupted" if self.interrupted else "time limit")
         if work > self.allowance:
             raise Stopped("no exact proof was found within the effort allowed")
         self.allowance -= work

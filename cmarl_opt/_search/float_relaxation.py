@@ -38,8 +38,8 @@ class FloatRelaxation:
         self.whole_box, self.root_basis = whole_box(lp), no_change(lp)
         self.spans = list(pairwise(offsets.tolist()))
         self.actions = [(m, a) for m, count in enumerate(actions) for a in range(count)]
-        self.checking_seconds = 5e-5 + 5e-8 * len(lp.rows)  # per node, roughly
-        self.pivot_limit = 200 + 2 * len(lp.right_side)
+        self.checking_seconds = 8e-5 + 1e-7 * len(lp.rows)  # per node, roughly
+        self.pivot_limit = 0 if budget.over else 200 + 2 * len(lp.right_side)
         self.branching_pivots = self.diving_pivots = 0
         self._pivot_work = 2 + len(lp.rows) / 400
         self._no_margins = np.zeros(0)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .budget import Budget, Stopped
+from .budget import Budget
 from .kernels import simplex
 from .kernels.structures import UNFINISHED, Basis, Box, Floats, Ints, Programme, Reference
 
@@ -82,9 +82,7 @@ def solve_root(columns: Columns, budget: Budget) -> Root:
     slacks = np.arange(states * joints, len(lp.costs))
     root = _inverted(columns, np.concatenate([columns.greedy(1.0, np.zeros(len(slacks))), slacks]))
     for _ in range(10 + len(root.columns) // 4):
-        try:
-            budget.spend(0)
-        except Stopped:
+        if budget.over:
             break
         start = (lp, root.reference(lp), whole_box(lp), no_change(lp), np.zeros(0))
         solution = simplex.solve(*start, -np.inf, _PIVOTS_PER_UPDATE)

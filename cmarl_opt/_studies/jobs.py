@@ -1,5 +1,6 @@
 """Certify games on an executor, so that one game's failure does not stop the rest."""
 
+import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager, suppress
@@ -114,7 +115,10 @@ def dask_executor(address: str) -> Iterator[Executor]:
 @contextmanager
 def _processes(count: int | None) -> Iterator[Executor]:
     """Loky's pool, which unlike the standard one needs no `__main__` guard in users' scripts."""
-    pool = loky.ProcessPoolExecutor(count, timeout=_IDLE_SECONDS)
+    deaf = (signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends them.
+    pool = loky.ProcessPoolExecutor(
+        count, timeout=_IDLE_SECONDS, initializer=signal.signal, initargs=deaf
+    )
     try:
         yield pool
     finally:
