@@ -28,7 +28,7 @@ def solve(
     `tol` is the absolute width allowed for the optimum and for the gap. By default it is
     1e-7 × max|reward| / (1 − discount), and a little effort goes into an exact answer; 0 insists
     on one. At `time_limit` seconds or on Ctrl-C the status is `stopped`, and the bounds are still
-    proved. `progress` is called at each node.
+    proved. `progress` is called at each node with its `lower`, `upper`, `nodes` and `seconds`.
     """
     tolerance, seconds = tolerance_option(tol), seconds_option(time_limit)
     game = as_game(game)

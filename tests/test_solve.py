@@ -68,7 +68,9 @@ def test_tolerance_zero_closes_a_random_game_past_the_default_size_for_an_exact_
 
 
 def test_an_irrational_gap_is_enclosed_beyond_double_precision():
-    gap = cmarl_opt.solve(small("irrational"), tol="1e-25").gap
+    seen = []
+    gap = cmarl_opt.solve(small("irrational"), tol="1e-25", progress=seen.append).gap
+    assert min(progress.upper - progress.lower for progress in seen) > 0
     assert (gap.lower + 1) ** 2 < 2 < (gap.upper + 1) ** 2
     assert gap.width <= Fraction("1e-25")
 

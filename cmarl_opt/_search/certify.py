@@ -62,7 +62,8 @@ def certify(
 
     def report(search: Search) -> None:
         if progress is not None:
-            ends = (search.incumbent.hope, search.tree.bound)
+            value, hope = search.incumbent.value, search.incumbent.hope
+            ends = (hope if hope > float(value) else value, search.tree.bound)
             lower, upper = (x if math.isinf(x) else Fraction(x) * scaling.unit for x in ends)
             progress(Progress(lower, upper, search.tree.size, budget.seconds))
 

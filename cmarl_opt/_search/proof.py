@@ -31,7 +31,7 @@ def _claims(
     if lower == upper:
         return lower, upper
     width = Fraction(upper - lower) if isinstance(lower, Fraction) else unit / 10**10
-    room = max(width * ROUNDING_SHARE, tolerance / 10**4)  # Finer digits would serve nobody.
+    room = max(width * ROUNDING_SHARE, min(tolerance, unit) / 10**4)  # Finer would serve nobody.
     step = Fraction(10) ** math.floor(
         math.log10(room.numerator) - math.log10(room.denominator) - 1e-9
     )
