@@ -8,6 +8,7 @@ import json
 import math
 import sys
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,8 @@ def answer(folder: Path, solver: str, form: Any, time_limit: float, gap: float) 
 
     (folder / "started").touch()
     start = time.perf_counter()
-    results = optimiser.solve(model, timelimit=time_limit, load_solutions=False)
+    with chdir(folder):  # Some solvers leave files in the working directory.
+        results = optimiser.solve(model, timelimit=time_limit, load_solutions=False)
     seconds = time.perf_counter() - start
 
     # MAiNGO's interface says "optimal" of whatever it holds when time runs out.
