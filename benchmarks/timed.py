@@ -3,6 +3,7 @@
 python benchmarks/timed.py GAME CAP ours | scip:occupation | scip:bilinear | maingo:bilinear
 """
 
+import gc
 import json
 import resource
 import sys
@@ -19,6 +20,7 @@ TOLERANCE = "1e-6"
 def ours(game: cmarl_opt.Game, cap: float) -> dict[str, Any]:
     """The time to a certificate that the checker has read and accepted."""
     cmarl_opt.solve("example1")  # Loads the compiled kernels.
+    gc.collect()  # The imports' garbage is not the solve's.
     start = time.perf_counter()
     result = cmarl_opt.solve(game, tol=TOLERANCE, time_limit=cap)
     seconds = time.perf_counter() - start

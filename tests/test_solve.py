@@ -67,6 +67,15 @@ def test_tolerance_zero_closes_a_random_game_past_the_default_size_for_an_exact_
     assert cmarl_opt.evaluate(result.game, result.policy).value == result.optimum.upper
 
 
+def test_more_digits_of_an_optimum_on_curved_constraints_take_few_more_nodes():
+    # Two of the three matches get just the probability 1/18 that their limits ask for.
+    least = (1 / 18) ** 0.5
+    optimum = 2 * (2 * least**2 + (1 - 2 * least) ** 2)
+    coarse, fine = (cmarl_opt.solve("matching", tol=tol) for tol in ("1e-3", "1e-8"))
+    assert fine.optimum.lower <= optimum <= fine.optimum.upper
+    assert fine.nodes < 1.5 * coarse.nodes
+
+
 def test_an_irrational_gap_is_enclosed_beyond_double_precision():
     seen = []
     gap = cmarl_opt.solve(small("irrational"), tol="1e-25", progress=seen.append).gap

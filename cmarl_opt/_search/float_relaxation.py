@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from .. import checker
+from .anchors import local_optimum, merged, no_anchors
 from .budget import Budget
 from .exact_relaxation import Boxes, Column
 from .kernels import branching, diving, simplex
@@ -38,22 +39,33 @@ class FloatRelaxation:
         self.whole_box, self.root_basis = whole_box(lp), no_change(lp)
         self.spans = list(pairwise(offsets.tolist()))
         self.actions = [(m, a) for m, count in enumerate(actions) for a in range(count)]
-        self.checking_seconds = 8e-5 + 1e-7 * len(lp.rows)  # per node, roughly
+        self.checking_seconds = 6e-5 + 6e-8 * len(lp.rows)  # per node, roughly
         self.pivot_limit = 0 if budget.over else 200 + 2 * len(lp.right_side)
         self.branching_pivots = self.diving_pivots = 0
         self._pivot_work = 2 + len(lp.rows) / 400
         self._no_margins = np.zeros(0)
         self.margins = self._margins()
+        self.anchors = no_anchors(lp)
 
     def solve(self, box: Box, basis: Basis, cutoff: float) -> Solution:
         problem = (self.lp, self.reference, box, basis, self._no_margins)
         return simplex.solve(*problem, cutoff, self.pivot_limit)
 
     def branch(self, box: Box, basis: Basis, cutoff: float) -> branching.Split:
-        split = branching.branch(self.lp, self.reference, box, basis, cutoff, self.pivot_limit)
+        split = branching.branch(
+            self.lp, self.reference, box, basis, self.anchors, cutoff, self.pivot_limit
+        )
         self.branching_pivots += split.pivots
         self.budget.spend(200 + split.pivots * self._pivot_work)
         return split
+
+    def seek_anchor(self, box: Box, basis: Basis, floor: float) -> bool:
+        """Look for a local optimum near a box's solution. True if the anchors have changed."""
+        known = self.anchors.profiles
+        if (solution := self.solve(box, basis, -math.inf)).status == OPTIMAL:
+            found = local_optimum(self.lp, self.reference, solution, self.marginals(solution))
+            self.anchors = merged(self.anchors, found, floor)
+        return not np.array_equal(self.anchors.profiles, known)
 
     def dive(self, box: Box, basis: Basis, cutoff: float) -> tuple[Box, Solution] | None:
         """A product solution worth more than `cutoff`, with the box in which it is optimal."""
@@ -75,7 +87,7 @@ class FloatRelaxation:
         self, box: Box, basis: Basis, margins: Floats, cutoff: float
     ) -> tuple[bool, Box, Solution]:
         found, box, solution, pivots = diving.dive(
-            self.lp, self.reference, box, basis, margins, cutoff, self.pivot_limit
+            self.lp, self.reference, box, basis, self.anchors, margins, cutoff, self.pivot_limit
         )
         self.diving_pivots += pivots
         return found, box, solution

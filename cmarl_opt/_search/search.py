@@ -26,6 +26,10 @@ from .tree import ExactWork, FloatProof, FloatWork, Node, Tree
 _RESOLUTION = 5e-11
 """Scaled values closer than this are compared exactly."""
 
+_FIRST_ANCHOR = 64.0
+_ANCHOR_BACKOFF = 1.1
+"""Anchors are sought once the tree has so many nodes, and again as it grows by this factor."""
+
 _FINEST = Fraction(1, 10**60)
 _MOST_ABANDONED = 8
 _MOST_NUMBERS = 40_000_000
@@ -39,6 +43,7 @@ class Search:
         self.unit = floats.scaling.unit
         self.tolerance, self.float_tolerance = Fraction(), 0.0
         self.exact_dives = 0
+        self.anchor_due = _FIRST_ANCHOR
         zeros = FloatProof(np.zeros(len(floats.lp.right_side)))
         trivial = Node(LARGEST_SIGNAL, zeros, FloatWork(floats.whole_box, floats.root_basis))
         self.root_solution = floats.solve(floats.whole_box, floats.root_basis, -math.inf)
@@ -90,6 +95,8 @@ class Search:
             return False
         if self.floats.dive_is_due() and self._dive(work):
             return True
+        if self.tree.size >= self.anchor_due and self._anchor(work):
+            return True
         cutoff = self.incumbent.hope + 0.98 * self.float_tolerance
         split = self.floats.branch(work.box, work.basis, cutoff)
         below, above = (_float_node(leaf, *side[:2]) for side in (split.below, split.above))
@@ -104,6 +111,14 @@ class Search:
         else:
             return self._dive(work)
         return True
+
+    def _anchor(self, work: FloatWork) -> bool:
+        """Look for another anchor. True if that raises the hope."""
+        floor = self.incumbent.hope - max(self.float_tolerance, _RESOLUTION)
+        if self.floats.seek_anchor(work.box, work.basis, floor):
+            return self._dive(FloatWork(self.floats.whole_box, self.floats.root_basis))
+        self.anchor_due = _ANCHOR_BACKOFF * self.tree.size
+        return False
 
     def _dive(self, work: FloatWork) -> bool:
         if work.dived:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .compiler import in_place, inner
-from .structures import Box, Floats, Ints, Programme
+from .structures import Anchors, Box, Floats, Ints, Programme
 
 
 @inner
@@ -42,6 +42,20 @@ def bounds(lp: Programme, box: Box, state: int) -> tuple[Floats, Floats]:
     if slot < len(box.states):
         return box.lo[slot].copy(), box.hi[slot].copy()
     return np.zeros(lp.allowed.shape[1]), lp.allowed[state].copy()
+
+
+@inner
+def anchors_inside(lp: Programme, box: Box, anchors: Anchors, state: int) -> list[Floats]:
+    """The profiles of one state's anchors that lie in the box."""
+    lo, hi = bounds(lp, box, state)
+    profiles = []
+    for i in range(len(anchors.states)):
+        inside = anchors.states[i] == state
+        for c in range(len(lo)):
+            inside &= lo[c] <= anchors.profiles[i, c] <= hi[c]
+        if inside:
+            profiles.append(anchors.profiles[i])
+    return profiles
 
 
 @in_place

@@ -7,11 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .boxes import bounds, narrowed, scratch_size
+from .boxes import anchors_inside, bounds, narrowed, scratch_size
 from .compiler import in_place, inner, kernel
 from .correlation import correlated
 from .simplex import solve
-from .structures import INFEASIBLE, OPTIMAL, Basis, Box, Programme, Reference, Solution
+from .structures import (
+    INFEASIBLE,
+    OPTIMAL,
+    Anchors,
+    Basis,
+    Box,
+    Programme,
+    Reference,
+    Solution,
+)
 
 _TRIALS = 2
 _TRIALS_ON_A_PLATEAU = 16
@@ -19,6 +28,7 @@ _GOOD_SCORE = 0.01
 _LEAST_GAIN = 1e-6
 _LEAN = 0.6
 """How far a cut lies from the middle of its range toward the solution's marginal."""
+_ANCHOR_PREFERENCE = 1000.0
 _PUSHES = 2
 _PUSH = 0.35
 _NARROWEST = 2.0**-30
@@ -34,6 +44,7 @@ class Cut(NamedTuple):
     low: float
     at: float
     high: float
+    anchored: bool
 
 
 class Side(NamedTuple):
@@ -53,7 +64,13 @@ class Split(NamedTuple):
 
 @kernel
 def branch(
-    lp: Programme, reference: Reference, box: Box, basis: Basis, cutoff: float, limit: int
+    lp: Programme,
+    reference: Reference,
+    box: Box,
+    basis: Basis,
+    anchors: Anchors,
+    cutoff: float,
+    limit: int,
 ) -> Split:
     """Split a box. If there is nothing to split, both sides are the box with its own solution."""
     parent = solve(lp, reference, box, basis, np.zeros(0), cutoff, limit)
@@ -61,10 +78,10 @@ def branch(
     def side(cut: Cut, at: float, above: bool) -> Side:
         return _side(lp, reference, box, parent, cutoff, limit, cut, at, above)
 
-    cuts = _cuts(lp, parent)
+    cuts = _cuts(lp, box, parent, anchors)
     if parent.status != OPTIMAL or parent.bound <= cutoff:
         cuts.clear()
-    best = Cut(0.0, -1, 0, 0.0, 0.0, 0.0)
+    best = Cut(0.0, -1, 0, 0.0, 0.0, 0.0, False)
     below = above = Side(box, parent, 0.0)
     best_score, trials, pivots = 0.0, 0, parent.pivots
     while len(cuts) and trials < (_TRIALS if best_score > _GOOD_SCORE else _TRIALS_ON_A_PLATEAU):
@@ -83,7 +100,7 @@ def branch(
 
     # If one side closes, push the point into the other for as long as that stays so.
     at, closed_above = best.at, above.gain >= 1
-    if closed_above != (below.gain >= 1):
+    if closed_above != (below.gain >= 1) and not best.anchored:
         closed, far = (above, best.low) if closed_above else (below, best.high)
         for _ in range(_PUSHES):
             point = _rounded(at + _PUSH * (far - at), best.high - best.low)
@@ -123,10 +140,11 @@ def _side(
 
 
 @inner
-def _cuts(lp: Programme, solution: Solution) -> list[Cut]:
+def _cuts(lp: Programme, box: Box, solution: Solution, anchors: Anchors) -> list[Cut]:
     """Every cut that removes the solution from both of its sides."""
     cuts = []
     for mixture in correlated(lp, solution):
+        inside = anchors_inside(lp, box, anchors, mixture.state)
         for m in range(len(lp.offsets) - 1):
             first, end = lp.offsets[m], lp.offsets[m + 1]
             for c in range(first, first + 1 if end - first == 2 else end):  # Two actions, one cut.
@@ -138,7 +156,10 @@ def _cuts(lp: Programme, solution: Solution) -> list[Cut]:
                     middle = (low + high) / 2
                     at = _rounded(middle + _LEAN * (mixture.marginals[c] - middle), high - low)
                     promise = mixture.errors[c] * (high - low)
-                    cuts.append(Cut(promise, mixture.state, c, low, at, high))
+                    anchored = len(inside) > 0 and low < inside[0][c] < high
+                    if anchored:
+                        promise, at = _ANCHOR_PREFERENCE * promise, inside[0][c]
+                    cuts.append(Cut(promise, mixture.state, c, low, at, high, anchored))
     return cuts
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .boxes import bounds, narrowed
+from .boxes import anchors_inside, bounds, narrowed
 from .compiler import inner, kernel
 from .correlation import Mixture, correlated
 from .simplex import solve
-from .structures import OPTIMAL, Basis, Box, Floats, Programme, Reference, Solution
+from .structures import OPTIMAL, Anchors, Basis, Box, Floats, Programme, Reference, Solution
 
 _GRID = 2.0**-44
 
@@ -17,6 +17,7 @@ def dive(
     reference: Reference,
     box: Box,
     basis: Basis,
+    anchors: Anchors,
     margins: Floats,
     cutoff: float,
     limit: int,
@@ -34,7 +35,7 @@ def dive(
                 worst = mixture
 
         parent_box, parent, floor = box, solution, cutoff
-        for target in _targets(parent, worst):
+        for target in _targets(parent, worst, anchors_inside(lp, box, anchors, worst.state)):
             for free in range(len(lp.offsets) - 1):
                 pinned = _pin(lp, parent_box, worst.state, target, free)
                 trial = solve(lp, reference, pinned, parent.basis, margins, floor, limit)
@@ -47,9 +48,11 @@ def dive(
 
 
 @inner
-def _targets(solution: Solution, mixture: Mixture) -> list[Floats]:
-    """The profiles worth pinning to: the marginals, and each column that is mixed."""
+def _targets(solution: Solution, mixture: Mixture, anchors: list[Floats]) -> list[Floats]:
+    """The profiles worth pinning to: the marginals, an anchor, and each column that is mixed."""
     targets = [mixture.marginals]
+    if len(anchors):
+        targets.append(anchors[0])
     for position in mixture.positions:
         targets.append(solution.profiles[position])
     return targets

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .boxes import assign, find
-from .compiler import in_place, inner
+from .compiler import in_place, inner, kernel
 from .structures import Basis, Floats, Ints, Programme, Reference
 
 
@@ -72,6 +72,21 @@ def save(reference: Reference, factor: Factor) -> Basis:
         basis.owners[k] = factor.owners[filled[k]]
         assign(basis.profiles[k], factor.profiles[filled[k]])
     return basis
+
+
+@kernel
+def tableau(
+    lp: Programme, reference: Reference, basis: Basis, owners: Ints, profiles: Floats
+) -> tuple[Ints, Floats, float, Floats, Floats]:
+    """A basis's owners, occupations and value; then B⁻¹a and the reduced cost of given columns."""
+    factor, size = load(lp, reference, basis, 0), len(reference.owners)
+    occupations, scratch = np.empty(size), np.empty(size)
+    columns, gains = np.empty((len(owners), size)), np.empty(len(owners))
+    apply_etas(factor, reference.occupations, occupations)
+    for j in range(len(owners)):
+        cost = solve_column(lp, reference, factor, owners[j], profiles[j], scratch, columns[j])
+        gains[j] = cost - dot(factor.costs, columns[j])
+    return factor.owners, occupations, dot(factor.costs, occupations), columns, gains
 
 
 @in_place

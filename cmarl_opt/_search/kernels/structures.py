@@ -60,6 +60,14 @@ class Box(NamedTuple):
     corners: Floats  # [corner, action]
 
 
+class Anchors(NamedTuple):
+    """The rows of locally optimal policies, in the states where they randomise."""
+
+    states: Ints
+    profiles: Floats  # [anchor, coordinate]
+    values: Floats  # of the whole policy, scaled as bounds are
+
+
 class Solution(NamedTuple):
     status: int
     bound: float  # on (1−γ) V_0, with rounding error included; negative B if INFEASIBLE

@@ -1,0 +1,99 @@
+"""Locally optimal policies, at which the search prefers to split.
+
+The relaxation is exact at a box's corners. Halving boxes around an optimum on a curved constraint
+costs many nodes for each digit; splitting at that optimum makes it a corner of them all.
+"""
+
+import numpy as np
+
+from .kernels.factor import tableau
+from .kernels.structures import FEASIBILITY, Anchors, Floats, Programme, Reference, Solution
+
+_GRID = 2.0**-30
+_NEWTON_STEPS = 20
+_LARGEST_TABLEAU = 1_000_000
+_MOST_VARIABLES = 200
+_MOST_ANCHORS = 64
+
+
+def no_anchors(lp: Programme) -> Anchors:
+    return Anchors(np.zeros(0, np.int64), np.zeros((0, lp.allowed.shape[1])), np.zeros(0))
+
+
+def merged(old: Anchors, new: Anchors, floor: float) -> Anchors:
+    """The best of both sets, best first, without repeats or any worth under `floor`."""
+    states, profiles, values = Anchors._make(map(np.concatenate, zip(old, new, strict=True)))
+    near = np.abs(profiles[:, None] - profiles).max(axis=2, initial=0) < 1000 * _GRID
+    good = values >= floor
+    repeats = np.tril(near & (states[:, None] == states) & good, -1).any(axis=1)
+    kept = np.flatnonzero(good & ~repeats)
+    kept = kept[np.argsort(-values[kept], kind="stable")[:_MOST_ANCHORS]]
+    return Anchors(states[kept], profiles[kept], values[kept])
+
+
+def local_optimum(
+    lp: Programme, reference: Reference, solution: Solution, marginals: Floats
+) -> Anchors:
+    """A stationary point near a solution, with its supports and its binding limits; or none.
+
+    Only the states that randomise are free. The basis eliminates all the others.
+    """
+    played = marginals > _GRID
+    states = np.flatnonzero(played.sum(axis=1) > len(lp.offsets) - 1)
+    played = played[states]
+    slots, joints = np.nonzero(played[:, lp.coordinates].all(axis=2))
+    if len(slots) * len(lp.right_side) > _LARGEST_TABLEAU or not 0 < played.sum() < _MOST_VARIABLES:
+        return no_anchors(lp)
+    choices = np.zeros((len(slots), played.shape[1]))
+    np.put_along_axis(choices, lp.coordinates[joints], 1.0, axis=1)
+    owners, occupations, value, columns, gains = tableau(
+        lp, reference, solution.basis, states[slots], choices
+    )
+    free = np.isin(owners, states)
+
+    # A product is a sum in logarithms: log ν = uses · logs. The first agent's row holds the mass.
+    slot_of, coordinate_of = np.nonzero(played)
+    uses = choices[:, coordinate_of] * (slots[:, None] == slot_of)
+    rows = marginals[states]
+    rows[:, : lp.offsets[1]] *= np.bincount(owners, occupations)[states, None] + FEASIBILITY
+    logs = _newton(uses, gains, columns[:, free].T, occupations[free], np.log(rows[played]))
+    if logs is None:
+        return no_anchors(lp)
+    measure = np.exp(uses @ logs)
+    if (occupations - measure @ columns).min() < -_GRID:  # A limit or another state gives way.
+        return no_anchors(lp)
+    rows[played] = np.exp(logs)
+    profiles = np.hstack(list(map(_on_grid, np.split(rows * played, lp.offsets[1:-1], axis=1))))
+    return Anchors(states, profiles, np.full(len(states), value + gains @ measure))
+
+
+def _newton(
+    uses: Floats, gains: Floats, matrix: Floats, right_side: Floats, logs: Floats
+) -> Floats | None:
+    """A stationary point of gains · ν subject to matrix ν = right_side, for ν = exp(uses logs)."""
+    size, multipliers = len(logs), np.zeros(len(right_side))
+    system = np.zeros((size + len(right_side),) * 2)
+    for _ in range(_NEWTON_STEPS):
+        measure = np.exp(uses @ logs)
+        slopes = measure[:, None] * uses
+        weights = gains + multipliers @ matrix
+        residual = np.concatenate([weights @ slopes, matrix @ measure - right_side])
+        if (error := np.abs(residual).max()) < FEASIBILITY:
+            return logs
+        if not error < 1 / FEASIBILITY:
+            break
+        system[:size, :size] = uses.T @ (weights[:, None] * slopes)
+        system[size:, :size] = matrix @ slopes
+        system[:size, size:] = system[size:, :size].T
+        # Least squares, because scaling one agent's row up and another's down changes nothing.
+        step = np.linalg.lstsq(system, -residual, rcond=1e-12)[0]
+        step /= max(1.0, np.abs(step[:size]).max())
+        logs, multipliers = logs + step[:size], multipliers + step[size:]
+    return None
+
+
+def _on_grid(rows: Floats) -> Floats:
+    """Distributions in the same proportions, dyadic and with sums of exactly 1."""
+    sums = rows.cumsum(axis=1)
+    steps: Floats = np.diff(np.rint(sums / sums[:, -1:] / _GRID), axis=1, prepend=0)
+    return _GRID * steps
