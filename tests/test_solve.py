@@ -141,11 +141,19 @@ def test_scales_beyond_floating_point(discount, unit):
     assert "optimum" in str(result)
 
 
+def test_rounding_error_on_a_column_that_was_cut_off_does_not_stall_the_search():
+    def give_up(progress):
+        assert progress.nodes < 5000
+
+    game = generators.random_game(10, (5, 5), 4, seed=2)
+    assert cmarl_opt.solve(game, tol="1e-6", progress=give_up).status == "optimal"
+
+
 def test_nodes_whose_floating_point_solve_fails_are_redone_exactly(monkeypatch):
     def failed(solution):
         return solution._replace(status=FAILED, bound=math.inf)
 
-    def failing_branch(lp, reference, box, basis, cutoff, limit):
+    def failing_branch(lp, reference, box, basis, anchors, cutoff, limit):
         solution = simplex.solve(lp, reference, box, basis, np.zeros(0), cutoff, limit)
         side = branching.Side(box, failed(solution), 0.0)
         return branching.Split(-1, 0, 0.0, side, side, 1)

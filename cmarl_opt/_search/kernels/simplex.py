@@ -85,6 +85,9 @@ def solve(
         basis, pivots = save(reference, factor), pivots + steps
         if status != UNFINISHED or pivots >= pivot_limit:
             break
+    for i in range(len(occupations)):
+        if columns.stale[i]:  # What is left on it would invite a split outside the box.
+            occupations[i] = 0.0
     bound = _safe_bound(lp, box, columns, right_side, duals, 0.0 if status == INFEASIBLE else 1.0)
     if not abs(bound) < np.inf or (status == INFEASIBLE and bound >= 0):
         status, bound = FAILED, np.inf
