@@ -151,7 +151,8 @@ def fields(value: object, what: str, *required: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Rejected(f"{what} must be an object")
     for key in required:
-        require(key in value, f"{what} has no {key!r}")
+        if key not in value:
+            raise Rejected(f"{what} has no {key!r}")
     return value
 
 
@@ -564,9 +565,8 @@ def check_tree(game: Game, tree: object, upper: Fraction | float) -> None:
             if "split" in fields(node, "it"):
                 s, m, a = items(fields(node, "it", "at")["split"], "a split", 3)
                 allowed = game.states[index(s, len(game.states), "a split's state")].allowed
-                index(
-                    a, len(allowed[index(m, len(allowed), "a split's agent")]), "a split's action"
-                )
+                actions = allowed[index(m, len(allowed), "a split's agent")]
+                index(a, len(actions), "a split's action")
                 agents = boxes.get(s) or whole_boxes(game.states[s])
                 for side in reversed(halves(agents[m], a, ratio(node["at"]))):
                     pending.append(boxes | {s: replaced(agents, m, side)})

@@ -27,7 +27,7 @@ _RESOLUTION = 5e-11
 """Scaled values closer than this are compared exactly."""
 
 _FIRST_ANCHOR = 64.0
-_ANCHOR_BACKOFF = 1.1
+_ANCHOR_BACKOFF = 1.25
 """Anchors are sought once the tree has so many nodes, and again as it grows by this factor."""
 
 _FINEST = Fraction(1, 10**60)

@@ -41,7 +41,7 @@ class _Compilation(event.Listener):
         if self.outermost is None and dispatcher.py_func.__module__.startswith(__package__):
             if not self.seconds:
                 logging.getLogger("cmarl_opt").warning(
-                    "Compiling the search for this machine. This happens once, and is cached."
+                    "Compiling the search for this machine. Each part compiles once, and is cached."
                 )
             self.outermost, self.start = dispatcher, time.perf_counter()
 
