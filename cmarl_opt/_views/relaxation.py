@@ -94,7 +94,7 @@ def relax(game: GameSource) -> Relaxation:
         return Relaxation(game, "infeasible")
 
     occupation = np.zeros((states, joints))
-    occupation.flat[cells] = np.maximum(nu.value, 0)
+    occupation.flat[cells] = np.maximum(np.asarray(nu.value), 0)
     policy = tables.conditional(occupation)
     independent = tables.joint(tables.marginals(policy))
     errors = occupation.sum(axis=1) * np.abs(policy - independent).sum(axis=1)
