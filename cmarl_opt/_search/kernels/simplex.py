@@ -51,6 +51,7 @@ class _Columns(NamedTuple):
     usable: Flags
     tuple_starts: Ints
     stale: Flags  # [position]
+    candidates: Ints  # [column]
     prices: Floats  # [2, column]
     vectors: Floats  # [3, row]
     profile: Floats
@@ -132,7 +133,7 @@ def _iterate(
         for i in range(len(row)):
             row[i] *= scale
         _price(lp, box, columns, row, 0.0, rates)
-        entering = _ratio_test(reduced, rates, columns.usable)
+        entering = _ratio_test(reduced, rates, columns.usable, columns.candidates)
         if entering < 0:
             assign(duals, row)
             return INFEASIBLE, step
@@ -165,6 +166,7 @@ def _columns(lp: Programme, box: Box) -> _Columns:
         usable,
         starts,
         np.empty(len(lp.right_side), np.bool_),
+        np.empty(len(usable), np.int64),
         np.empty((2, len(usable))),
         np.empty((3, len(lp.right_side))),
         np.empty(lp.allowed.shape[1]),
@@ -206,16 +208,19 @@ def _price(
 
 
 @in_place
-def _ratio_test(reduced: Floats, rates: Floats, usable: Flags) -> int:
+def _ratio_test(reduced: Floats, rates: Floats, usable: Flags, candidates: Ints) -> int:
     """Harris's two passes: of the columns that block almost first, take the largest pivot."""
-    limit = np.inf
+    limit, count = np.inf, 0
     for j in range(len(reduced)):
-        room = _DUAL_TOLERANCE - min(reduced[j], 0.0)
-        if (room < limit * rates[j]) & (rates[j] > _SMALLEST_PIVOT) & usable[j]:
-            limit = room / rates[j]
+        rate = rates[j] * usable[j]
+        # Two tests as one that seldom holds: the sign alone would defeat branch prediction.
+        if min(rate - _SMALLEST_PIVOT, reduced[j] + limit * rate) >= 0:
+            limit = min(limit, (_DUAL_TOLERANCE - min(reduced[j], 0.0)) / rate)
+            candidates[count] = j
+            count += 1
     entering, largest = -1, _SMALLEST_PIVOT
-    for j in range(len(reduced)):
-        if (-reduced[j] <= limit * rates[j]) & (rates[j] > largest) & usable[j]:
+    for j in candidates[:count]:
+        if -reduced[j] <= limit * rates[j] and rates[j] > largest:
             entering, largest = j, rates[j]
     return entering
 
