@@ -35,7 +35,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import accumulate, chain, compress, pairwise, product
 from math import gcd, inf, lcm, prod
-from operator import itemgetter, mul, sub
+from operator import itemgetter, le, lt, mul, sub
 from typing import Any, NamedTuple, TypeVar
 
 GAME_FORMAT = "cmarl-game/1"
@@ -92,8 +92,9 @@ def ratio(value: object) -> Ratio:
     whole, denominator, decimals, exponent = match.groups("")
     if denominator:
         return integer(whole), integer(denominator)
-    shift = integer(exponent) if exponent else 0
-    if abs(shift) > MAX_EXPONENT:
+    if not exponent:
+        return integer(whole + decimals), 10 ** len(decimals)
+    if abs(shift := integer(exponent)) > MAX_EXPONENT:
         raise Unreadable(f"the exponent of {text[:40]} is past the limit of ±{MAX_EXPONENT:,}")
     digits, shift = integer(whole + decimals), shift - len(decimals)
     return (digits, 10**-shift) if shift < 0 else (digits * 10**shift, 1)
@@ -256,9 +257,10 @@ class Tables:
         return tuple(select(p, *actions) for p, actions in zip(parts, self.actions, strict=True))
 
     def mean(self, value: object) -> Ratio:
-        shares = items(value, "a list", len(self.actions)) if isinstance(value, list) else [value]
-        numerators, scale = common(list(map(ratio, shares)))
-        return lowest_terms(sum(numerators), scale * len(shares))
+        if not isinstance(value, list):
+            return lowest_terms(*ratio(value))
+        numerators, scale = common(list(map(ratio, items(value, "a list", len(self.actions)))))
+        return lowest_terms(sum(numerators), scale * len(value))
 
     def read(self, rows: object, what: str, *readers: Callable[[Any], Any]) -> Entries:
         """(indices, value) in the rows' order, given a reader for each column."""
@@ -436,6 +438,9 @@ class Box(NamedTuple):
     scale: int
 
 
+Boxes = dict[int, tuple[Box, ...]]  # {state: each agent's box}, for the states that were split
+
+
 def replaced(vector: tuple[Any, ...], position: int, value: object) -> tuple[Any, ...]:
     return (*vector[:position], value, *vector[position + 1 :])
 
@@ -527,37 +532,46 @@ def form_evaluator(states: Sequence[State]) -> Callable[[Sequence[int]], list[li
     return evaluate
 
 
-def leaf_bounder(game: Game) -> Callable[[dict[str, Any], int, dict[int, tuple[Box, ...]]], Ratio]:
-    """The function that gives a leaf's B, from the leaf, its weight w and its states' boxes."""
+def leaf_checker(game: Game, upper: Fraction | float) -> Callable[[dict[str, Any], Boxes], None]:
+    """The function that accepts a leaf only if B ≤ upper, or B < 0 if it claims infeasibility."""
     signals, evaluate = len(game.limits) + 1, form_evaluator(game.states)
     offset = {k: -limit for k, limit in enumerate(game.limits, 1)}  # ρ·u − Σ λ_k ξ_k, as a form
     offset |= {signals + s: p for s, p in game.initial.items()}
     offsets, offset_scale = common([value.as_integer_ratio() for value in offset.values()])
-    top, bottom = (1 / (1 - game.discount)).as_integer_ratio()
+    top, bottom = (1 - game.discount).as_integer_ratio()
+    claim = (1 if upper > 0 else -1, 0) if isinstance(upper, float) else upper.as_integer_ratio()
 
-    def bound(leaf: dict[str, Any], weight: int, boxes: dict[int, tuple[Box, ...]]) -> Ratio:
+    def check_leaf(leaf: dict[str, Any], boxes: Boxes) -> None:
+        infeasible = leaf.get("infeasible", False)
+        require(isinstance(infeasible, bool), "'infeasible' must be true or false")
         multipliers = items(leaf["multipliers"], "multipliers", signals - 1)
         potential = items(leaf["potential"], "the potential", len(game.states))
-        x, scale = common(list(map(ratio, [weight, *multipliers, *potential])))
+        x, scale = common(list(map(ratio, [0 if infeasible else 1, *multipliers, *potential])))
         require(min(x[:signals]) >= 0, "a multiplier is negative")
-        values, sizes = evaluate(x), [state.scale for state in game.states]
-        tops = list(map(max, values))
-        for s, agents in boxes.items():
-            tops[s] = greatest_mean(corner_means(game.states[s], values[s], agents[1:]), agents[0])
-            sizes[s] *= prod([box.scale for box in agents])
-        excesses = map(sub, tops, map(mul, x[signals:], sizes))
-        e, e_scale = largest(zip(excesses, sizes, strict=True))
-        base = sum(map(mul, offsets, map(x.__getitem__, offset)))
-        numerator = base * e_scale * bottom + e * top * offset_scale
-        return numerator, scale * offset_scale * e_scale * bottom
 
-    return bound
+        # Solved for e, B ≤ n/d reads e · scale ≤ room/per. An infinite claim has d = 0.
+        (n, d), holds = ((0, 1), lt) if infeasible else (claim, le)
+        base = sum(map(mul, offsets, map(x.__getitem__, offset)))
+        room, per = (n * scale * offset_scale - base * d) * top, d * offset_scale * bottom
+        for s, values in enumerate(evaluate(x)):
+            state = game.states[s]
+            ceiling = (x[signals + s] * per + room) * state.scale
+            if holds(max(values) * per, ceiling):
+                continue  # No mean exceeds the greatest value, whatever the boxes.
+            if agents := boxes.get(s):
+                mean = greatest_mean(corner_means(state, values, agents[1:]), agents[0])
+                if holds(mean * per, ceiling * prod([box.scale for box in agents])):
+                    continue
+            require(not infeasible, "the leaf does not prove its box infeasible")
+            raise Rejected("the leaf's bound is above the claim 'upper'")
+
+    return check_leaf
 
 
 def check_tree(game: Game, tree: object, upper: Fraction | float) -> None:
     """Accept only if no feasible policy is worth more than `upper`."""
-    bound = leaf_bounder(game)
-    pending: list[dict[int, tuple[Box, ...]]] = [{}]  # the boxes of the states that were split
+    check_leaf = leaf_checker(game, upper)
+    pending: list[Boxes] = [{}]
     for position, node in enumerate(items(tree, "the tree")):
         try:
             require(pending, "the tree was already complete")
@@ -570,14 +584,8 @@ def check_tree(game: Game, tree: object, upper: Fraction | float) -> None:
                 agents = boxes.get(s) or whole_boxes(game.states[s])
                 for side in reversed(halves(agents[m], a, ratio(node["at"]))):
                     pending.append(boxes | {s: replaced(agents, m, side)})
-                continue
-            infeasible = fields(node, "it", "multipliers", "potential").get("infeasible", False)
-            require(isinstance(infeasible, bool), "'infeasible' must be true or false")
-            value = Fraction(*bound(node, 0 if infeasible else 1, boxes))
-            if infeasible:
-                require(value < 0, "the leaf does not prove its box infeasible")
             else:
-                require(value <= upper, "the leaf's bound is above the claim 'upper'")
+                check_leaf(fields(node, "it", "multipliers", "potential"), boxes)
         except Rejected as error:
             raise type(error)(f"tree, node {position}: {error}") from None
     require(not pending, "the tree is incomplete: a leaf is missing")

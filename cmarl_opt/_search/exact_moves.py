@@ -12,7 +12,8 @@ from itertools import product
 from .. import checker
 from .._numbers import ZERO
 from .._policy import Policy, Row, product_row
-from .exact_relaxation import Boxes, Column, ExactRelaxation, ExactSolution
+from ..checker import Boxes
+from .exact_relaxation import Column, ExactRelaxation, ExactSolution
 
 _DIVE_STEPS = 6
 

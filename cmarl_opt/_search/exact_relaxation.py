@@ -20,10 +20,8 @@ from flint import fmpq, fmpq_mat
 from .. import checker
 from .._numbers import ZERO, from_flint, to_flint
 from .._policy import Row, deterministic_table, product_row
+from ..checker import Boxes
 from .budget import Budget
-
-Boxes = dict[int, tuple[checker.Box, ...]]
-"""For each state that was split, one box per agent."""
 
 
 class Column(NamedTuple):

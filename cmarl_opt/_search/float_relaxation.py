@@ -8,9 +8,10 @@ from itertools import pairwise
 import numpy as np
 
 from .. import checker
+from ..checker import Boxes
 from .anchors import local_optimum, merged, no_anchors
 from .budget import Budget
-from .exact_relaxation import Boxes, Column
+from .exact_relaxation import Column
 from .kernels import branching, diving, simplex
 from .kernels.structures import FEASIBILITY, OPTIMAL, Basis, Box, Floats, Solution
 from .root import Columns, Root, no_change, solved, whole_box

@@ -14,9 +14,10 @@ from .. import checker
 from .._evaluation import QUICK_EXACT_STATES
 from .._numbers import Extended
 from .._policy import Policy
+from ..checker import Boxes
 from . import exact_moves
 from .budget import Budget, Stopped
-from .exact_relaxation import Boxes, ExactRelaxation, ExactSolution
+from .exact_relaxation import ExactRelaxation, ExactSolution
 from .float_relaxation import FloatRelaxation
 from .incumbent import Incumbent
 from .kernels.structures import FAILED, INFEASIBLE, Box, Solution

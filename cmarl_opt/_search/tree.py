@@ -7,7 +7,8 @@ from fractions import Fraction
 from itertools import count
 
 from .._numbers import Extended
-from .exact_relaxation import Boxes, ExactSolution
+from ..checker import Boxes
+from .exact_relaxation import ExactSolution
 from .kernels.structures import Basis, Box, Floats
 
 
