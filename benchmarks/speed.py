@@ -30,7 +30,7 @@ from paper_games import LARGE, PAPERS
 
 import cmarl_opt
 from cmarl_opt import generators
-from cmarl_opt._search.free.kernels import runner
+from cmarl_opt._search.compiling import runner
 
 RANDOM = [
     (10, (5, 5), 4),

@@ -8,7 +8,7 @@ the range of each signal and shrink as 1/√steps, so units do not matter.
 Constrained Cooperative Multi-Agent Reinforcement Learning" (ICLR 2024).
 """
 
-from ._jobs.learning.algorithms import Algorithm, PolicyGradient, Primal, PrimalDual, run
+from ._learning.algorithms import Algorithm, PolicyGradient, Primal, PrimalDual, run
 from ._model.floats import FloatGame
 
 __all__ = ["Algorithm", "FloatGame", "PolicyGradient", "Primal", "PrimalDual", "run"]

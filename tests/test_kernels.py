@@ -15,13 +15,14 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import cmarl_opt
 from cmarl_opt import generators
 from cmarl_opt._base.budget import Budget, Stopped
-from cmarl_opt._jobs.solve import certified
 from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._search.blas import single_thread
+from cmarl_opt._search.compiling import compiler, runner
+from cmarl_opt._search.compiling.checkpoint import checkpoint
 from cmarl_opt._search.free import factoring
-from cmarl_opt._search.free.kernels import compiler, runner, updates
+from cmarl_opt._search.free.kernels import updates
 from cmarl_opt._search.free.kernels.boxes import find
-from cmarl_opt._search.free.kernels.checkpoint import checkpoint
+from cmarl_opt._solving.solve import certified
 
 
 def test_a_small_game_imports_neither_numba_nor_scipy():
@@ -108,10 +109,11 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
 
 
 def test_a_change_to_any_kernel_file_changes_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "__file__", str(tmp_path / "runner.py"))
+    monkeypatch.setattr(runner, "__file__", str(tmp_path / "compiling" / "runner.py"))
+    (tmp_path / "free" / "kernels").mkdir(parents=True)
     folders = set()
     for text in ("x = 1", "x = 2"):
-        (tmp_path / "helper.py").write_text(text)
+        (tmp_path / "free" / "kernels" / "helper.py").write_text(text)
         folders.add(runner.cache_folder.__wrapped__())
     assert len(folders) == 2
 

@@ -14,7 +14,7 @@ from support import float_values, number
 import cmarl_opt
 from cmarl_opt import generators
 from cmarl_opt._base.budget import Budget
-from cmarl_opt._jobs.studies import climb
+from cmarl_opt._studies import climb
 
 
 def opposites():

@@ -15,7 +15,7 @@ import pytest
 from support import hostile_game, small
 
 import cmarl_opt
-from cmarl_opt._jobs.solvers import qcqp
+from cmarl_opt._general_solvers import qcqp
 
 PUSHING = ("good", "push")
 
@@ -186,7 +186,7 @@ def test_children_end_with_their_parent():
     reading, writing = os.pipe()
     script = (
         "import pathlib, sys, time\n"
-        "from cmarl_opt._jobs.solvers.supervised import supervised\n"
+        "from cmarl_opt._general_solvers.supervised import supervised\n"
         "child = [sys.executable, '-c', 'import time; print(flush=True); time.sleep(600)']\n"
         f"with supervised(child, pathlib.Path('/dev/fd/{writing}')):\n"
         "    print(flush=True); time.sleep(600)"

@@ -72,7 +72,7 @@ def from_agents(
     unavailable = {
         (state, m, action)
         for m, game in enumerate(games)
-        for state, action in np.argwhere(~game._masks[0][own_states[m]]).tolist()
+        for state, action in np.argwhere(~game.action_masks[0][own_states[m]]).tolist()
     }
     cells = Cells(states, list(parts), [game.agents[0].actions for game in games], unavailable)
     agents = [

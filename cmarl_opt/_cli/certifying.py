@@ -25,9 +25,9 @@ class _Explained(Reportable):
     def to_json(self) -> dict[str, Any]:
         return self.result.to_json() | {"explanation": self._explanation().to_json()}
 
-    def _blocks(self) -> Iterator[Block]:
-        yield from self.result._blocks()
-        yield from self._explanation()._blocks()
+    def blocks(self) -> Iterator[Block]:
+        yield from self.result.blocks()
+        yield from self._explanation().blocks()
 
     def _explanation(self) -> "cmarl_opt.Explanation":
         return cmarl_opt.explain(self.result, time_limit=self.seconds)
@@ -92,7 +92,7 @@ def verify(
     if as_json:
         terminal.print_json({"accepted": True} | verified.to_json())
     else:
-        terminal.print_blocks(verified._blocks())
+        terminal.print_blocks(verified.blocks())
 
 
 def relax(

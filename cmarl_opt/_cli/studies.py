@@ -14,7 +14,7 @@ import cmarl_opt
 from . import options, terminal
 
 if TYPE_CHECKING:
-    from cmarl_opt._jobs.studies.jobs import Outcome
+    from cmarl_opt._studies.jobs import Outcome
 
 Workers = Annotated[int | None, Option(metavar="N", help="Local processes. Default: one per core.")]
 Scheduler = Annotated[

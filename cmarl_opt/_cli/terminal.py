@@ -48,7 +48,7 @@ def present(result: Reportable, as_json: bool, *files: tuple[Path | None, Writer
             if as_json:
                 print_json(result.to_json())
             else:
-                print_blocks(result._blocks())
+                print_blocks(result.blocks())
     if failures:
         raise InputError("; ".join(map(str, failures)))
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from cmarl_opt._base.errors import InputError
-from cmarl_opt._jobs.judging.curves import QUANTITIES, quantities
-from cmarl_opt._jobs.judging.run_report import LearningCurves, RunAudit
+from cmarl_opt._judging.curves import QUANTITIES, quantities
+from cmarl_opt._judging.run_report import LearningCurves, RunAudit
 from cmarl_opt._reports.wording import class_name
 
 from .style import COLOURS, finish, keyed, level, panels

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cmarl_opt._base.errors import InputError
-from cmarl_opt._jobs.studies.sweep import Sweep
 from cmarl_opt._reports.cells import printable
+from cmarl_opt._studies.sweep import Sweep
 
 from .style import COLOURS, GAP, finish, keyed, level, panels, reward_label
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.interval import Interval
-from cmarl_opt._jobs.studies.jobs import Outcome
-from cmarl_opt._jobs.studies.ladder import Ladder
+from cmarl_opt._studies.jobs import Outcome
+from cmarl_opt._studies.ladder import Ladder
 
 from .style import COLOURS, GAP, finish, keyed, level, panels, reward_label
 

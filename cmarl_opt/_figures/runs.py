@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.errors import InputError, unknown
-from cmarl_opt._jobs.judging.comparison import Comparison, Run
-from cmarl_opt._jobs.judging.screen import Trace
+from cmarl_opt._judging.comparison import Comparison, Run
+from cmarl_opt._judging.screen import Trace
 from cmarl_opt._model.floats import float_game
 from cmarl_opt._model.tables import floats
 from cmarl_opt._reports.cells import printable
@@ -108,7 +108,7 @@ def _oscillates(curve: Floats) -> bool:
 
 
 def _draw_errors(error: Axes, excess: Axes, result: Comparison, start: str) -> None:
-    optimum, limits = level(result.result.optimum), floats(result.result.game._limits)
+    optimum, limits = level(result.result.optimum), floats(result.result.game.floors)
     tallest, longest = {error: 0.0, excess: 0.0}, 1
     at_zero: dict[Axes, list[str]] = {error: [], excess: []}
     for run, trace, style in _curves(result, start):
@@ -233,7 +233,7 @@ def _chosen(result: Comparison, start: str | None) -> str:
 
 def _is_square(result: Comparison) -> bool:
     game = _checked(result).result.game
-    return game._point_count == 1 and game.action_counts == (2, 2)
+    return game.point_count == 1 and game.action_counts == (2, 2)
 
 
 def _checked(result: object) -> Comparison:

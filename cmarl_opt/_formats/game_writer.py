@@ -106,7 +106,7 @@ class _Tables:
         )
 
     def signal(self, signal: Signal) -> _Columns:
-        texts = signal._entries.map(_entry_text)
+        texts = signal.entries.map(_entry_text)
         cells = texts.where(lambda text: text != "0")
         places, kept = _merged(cells, self._sizes(), coded(texts.values).codes[texts.codes[cells]])
         values = texts.take(cells[kept]).map(lambda t: list(t) if isinstance(t, tuple) else t)
@@ -114,7 +114,7 @@ class _Tables:
 
     def unavailable(self) -> _Columns:
         rows = []
-        for m, mask in enumerate(self.game._masks):
+        for m, mask in enumerate(self.game.action_masks):
             closed = np.flatnonzero(~mask)
             (states, actions), _ = _merged(closed, mask.shape, np.zeros(len(closed), np.int64))
             rows += [(s, m, a) for s, a in zip(states.tolist(), actions.tolist(), strict=True)]

@@ -93,7 +93,7 @@ def write_npz(game: Game, path: PathLike) -> None:
     if game.horizon is not None:
         arrays["horizon"] = game.horizon
     for m, agent in enumerate(game.agents):
-        arrays[f"actions_{m}"], arrays[f"available_{m}"] = agent.actions, game._masks[m]
+        arrays[f"actions_{m}"], arrays[f"available_{m}"] = agent.actions, game.action_masks[m]
         if agent.observes:
             arrays[f"observations_{m}"] = agent.observes
 
@@ -109,11 +109,11 @@ def write_npz(game: Game, path: PathLike) -> None:
 
     def put_signal(key: str, layout_key: str, signal: Signal) -> None:
         arrays[layout_key] = "SAM" if signal.shares else "SA"
-        cells, count = signal._entries.where(bool), len(game.agents)
+        cells, count = signal.entries.where(bool), len(game.agents)
         if not signal.shares:
             put(key, signal.mean.take(cells), cells)
             return
-        own = signal._entries.take(cells).map(lambda r: r if isinstance(r, tuple) else (r,) * count)
+        own = signal.entries.take(cells).map(lambda r: r if isinstance(r, tuple) else (r,) * count)
         agents = np.tile(np.arange(count), len(cells))
         shares = [share for entry in own.values for share in entry]
         put(

@@ -87,7 +87,7 @@ class RowFinder:
         for state in np.flatnonzero(played == len(axis) - 1).tolist():
             outcomes: dict[tuple[int, ...], object] = {}
             for joint, actions in enumerate(game.joint_actions):
-                if all(mask[state, a] for mask, a in zip(game._masks, actions, strict=True)):
+                if all(mask[state, a] for mask, a in zip(game.action_masks, actions, strict=True)):
                     signals = range(len(game.constraints) + 1)
                     outcome = [signal_at(game, k, state, joint) for k in signals]
                     whole = outcome, next_points(game, state, joint)

@@ -102,7 +102,7 @@ class PolicyReader:
         return policy
 
     def _is_by_state(self, m: int, table: Any) -> bool:
-        shaped = type(table) is np.ndarray and table.shape == self.game._masks[m].shape
+        shaped = type(table) is np.ndarray and table.shape == self.game.action_masks[m].shape
         return shaped and self._plain_rows_are_states
 
     def _sheets(self, m: int, table: Any) -> Iterator[Sheet]:
@@ -111,7 +111,7 @@ class PolicyReader:
         return self._finders[m].sheets(table, by_step, self._expected)
 
     def _table(self, m: int, sheets: list[Sheet], repairs: Repairs) -> PolicyTable:
-        masks = self.game._masks[m]
+        masks = self.game.action_masks[m]
         table: list[Row] = []
         known: dict[object, Row] = {}  # Large tables repeat their rows.
         for sheet in sheets:
@@ -156,7 +156,7 @@ class PolicyReader:
 
     def _floats(self, m: int, sheet: Sheet) -> Floats:
         """[state, action]. Anything unusual raises one of Python's own errors."""
-        mask = self.game._masks[m]
+        mask = self.game.action_masks[m]
         if not isinstance(sheet.rows, np.ndarray) and not all(
             type(row) in (list, tuple, np.ndarray, int) for row in sheet.rows
         ):
@@ -167,7 +167,7 @@ class PolicyReader:
         return self._distributions(m, rows)
 
     def _distributions(self, m: int, rows: Any) -> Floats:
-        mask, table = self.game._masks[m], rows.astype(float, casting="safe")
+        mask, table = self.game.action_masks[m], rows.astype(float, casting="safe")
         if table.shape != mask.shape:
             raise ValueError("the shape is wrong")
         if self.kind == "logits":
@@ -190,7 +190,7 @@ class PolicyReader:
         by_step = bool(game.horizon) and len(shape) > 2 and shape[1:] != game.action_counts
         joints = LevelNames("joint action", [joint_action_name(game, j) for j in range(flat[1])])
         axes = self._actions if len(shape) - by_step > 2 else [joints]
-        available = np.diff(game._moves.starts).reshape(flat) > 0
+        available = np.diff(game.transitions.starts).reshape(flat) > 0
         sheets = list(RowFinder(game, None, None, None).sheets(table, by_step, expected))
         for sheet in sheets:
             for state, given in enumerate(sheet.rows):

@@ -18,7 +18,7 @@ from cmarl_opt._base.numbers import ZERO, short_text
 
 from .coded import Coded, coded
 from .distributions import Repairs
-from .game import Agent, Constraint, Game, Sense, Signal, action_masks
+from .game import Agent, Constraint, Game, Sense, Signal, availability
 from .game import Entry as Entry
 from .tables import Distribution, Moves, Rationals
 
@@ -115,7 +115,7 @@ def make_signal(table: SignalTable, transitions: Moves) -> Signal:
     """A signal from its table. What the table says of unavailable cells is dropped."""
     entries = _dense_signal(table, len(transitions))
     codes = np.where(transitions.available, entries.codes, len(entries.values))
-    return Signal._of(Coded([*entries.values, ZERO], codes))
+    return Signal.of(Coded([*entries.values, ZERO], codes))
 
 
 def _dense_signal(table: SignalTable, cell_count: int) -> Coded[Entry]:
@@ -131,7 +131,7 @@ def _dense_signal(table: SignalTable, cell_count: int) -> Coded[Entry]:
 def with_signals(game: Game, change: Callable[[Coded[Entry]], Coded[Entry]]) -> Game:
     """`game` with `change` applied to the entries of its reward and of every signal."""
     reward, *signals = (
-        Signal._of(change(signal._entries))
+        Signal.of(change(signal.entries))
         for signal in (game.reward, *(c.signal for c in game.constraints))
     )
     constraints = (replace(c, signal=s) for c, s in zip(game.constraints, signals, strict=True))
@@ -142,7 +142,7 @@ def available_cells(
     states: Sequence[str], agents: Sequence[Agent], unavailable: Iterable[tuple[int, int, int]]
 ) -> Flags:
     """[cell]: whether every part of its joint action is available."""
-    masks = action_masks(len(states), [len(agent.actions) for agent in agents], unavailable)
+    masks = availability(len(states), [len(agent.actions) for agent in agents], unavailable)
     cells = np.ones((len(states), 1), bool)
     for agent, mask in zip(agents, masks, strict=True):
         for state in np.flatnonzero(~mask.any(axis=1))[:1]:
@@ -172,7 +172,7 @@ def check_timing(discount: Fraction, horizon: int | None, states: int) -> None:
 def check_histories(game: Game) -> None:
     """Refuse a horizon that is longer than the one for which `with_memory` chose the states."""
     last = len(game.states) - 1
-    if game.states[last] == BEYOND and last in game._reachable_points % len(game.states):
+    if game.states[last] == BEYOND and last in game.reachable_points % len(game.states):
         raise InputError(
             "this game holds only the histories that fit the horizon it was made with; "
             "set the horizon first, and add the memory afterwards"

@@ -37,7 +37,7 @@ def next_points(game: Game, point: int, joint: int) -> list[tuple[int, Fraction]
 
 def signal_at(game: Game, k: int, point: int, joint: int) -> Fraction:
     """r_k, negated if its constraint is `at_most`."""
-    return game._signal_tables[k][point % len(game.states) * game.joint_count + joint]
+    return game.signal_tables[k][point % len(game.states) * game.joint_count + joint]
 
 
 class _Cell(NamedTuple):
@@ -66,7 +66,7 @@ class Chain:
         self._signals: dict[int, list[fmpq]] = {}
         self._cells: dict[int, _Cell] = {}
         forecast = _Forecast(game)
-        pending = list(range(game._point_count)) if everywhere else [s for s, _ in game.initial]
+        pending = list(range(game.point_count)) if everywhere else [s for s, _ in game.initial]
         while pending:
             if (point := pending.pop()) in self._moves:
                 continue
@@ -95,7 +95,7 @@ class Chain:
     def visits(self) -> list[Fraction]:
         """The discounted share of time at each point. The shares sum to 1."""
         shares = dict.fromkeys(self.points, fmpq())
-        shares |= {s: to_flint(p / self.game._total_discount) for s, p in self.game.initial}
+        shares |= {s: to_flint(p / self.game.total_discount) for s, p in self.game.initial}
         if not self.game.horizon:
             inflow = fmpq_mat([[share] for share in shares.values()])
             return self._by_point(self._matrix().transpose().solve(inflow).tolist())[0]
@@ -125,7 +125,7 @@ class Chain:
             discount = to_flint(game.discount)
             self._cells[number] = _Cell(
                 [(successor, discount * to_flint(p)) for successor, p in game.transitions[number]],
-                [to_flint(table[number]) for table in game._signal_tables],
+                [to_flint(table[number]) for table in game.signal_tables],
             )
         return self._cells[number]
 
@@ -142,7 +142,7 @@ class Chain:
 
     def _by_point(self, rows: list[list[fmpq]]) -> list[list[Fraction]]:
         """Each column of `rows`, spread over all the game's points."""
-        columns = [[ZERO] * self.game._point_count for _ in rows[0]]
+        columns = [[ZERO] * self.game.point_count for _ in rows[0]]
         for point, row in zip(self.points, rows, strict=True):
             for column, entry in zip(columns, row, strict=True):
                 column[point] = from_flint(entry)

@@ -33,10 +33,10 @@ def copied(
     def copies(layer: Ints | int, original: Ints) -> Ints:
         return order[np.searchsorted(keys, layer * len(game.states) + original, sorter=order)]
 
-    cells, cell_count = game._cells(originals), len(states) * game.joint_count
+    cells, cell_count = game.cells_at(originals), len(states) * game.joint_count
 
     def table(signal: Signal) -> Coded[Entry]:
-        return signal._entries.take(cells).padded(ZERO, cell_count - len(cells))
+        return signal.entries.take(cells).padded(ZERO, cell_count - len(cells))
 
     moves, moving = game.transitions, len(next_layers) * game.joint_count
     entries, lengths = moves.entries(cells[:moving])
@@ -63,7 +63,7 @@ def copied(
         ],
         unavailable=[
             (state, m, action)
-            for m, mask in enumerate(game._masks)
+            for m, mask in enumerate(game.action_masks)
             for state, action in np.argwhere(~mask[originals]).tolist()
         ],
         horizon=game.horizon,

@@ -68,7 +68,7 @@ class FloatGame:
     if TYPE_CHECKING:
 
         @property
-        def _rows(self) -> SparseRows: ...
+        def sparse_rows(self) -> SparseRows: ...
 
     @property
     def total_discount(self) -> float:
@@ -110,7 +110,7 @@ class FloatGame:
         self, weights: Floats, choices: Any, q_of: Callable[[Any], Floats] | None = None
     ) -> Any:
         """Policy iteration from one flat joint action per state. `q_of` may supply a policy's Q."""
-        return self._plan(weights, choices, q_of=q_of).choices
+        return self.plan(weights, choices, q_of=q_of).choices
 
     def choice_values(self, choices: Any) -> tuple[Floats, Floats]:
         """V[k, state] and Q[k, state, joint action] when state s plays joint action choices[s]."""
@@ -137,31 +137,31 @@ class FloatGame:
     def state_values(self, joint: Floats) -> Floats:
         """V[k, state]."""
         rewards = np.einsum("ksa,sa->sk", self.signals, joint)
-        return self._solver(joint).solve(rewards).T
+        return self.chain_solver(joint).solve(rewards).T
 
     def action_values(self, state_values: Floats) -> Floats:
         """Q[k, state, joint action] from V[k, state]."""
-        future: Floats = (self._moves @ state_values.T).T.reshape(self.signals.shape)
+        future: Floats = (self.moves @ state_values.T).T.reshape(self.signals.shape)
         return self.signals + self.discount * future
 
     def visits(self, joint: Floats) -> Floats:
         """The discounted share of time in each state."""
-        return self._solver(joint).solve(self.initial / self.total_discount, transposed=True)
+        return self.chain_solver(joint).solve(self.initial / self.total_discount, transposed=True)
 
-    def _solver(self, policy: Floats | Ints) -> ChainSolver:
+    def chain_solver(self, policy: Floats | Ints) -> ChainSolver:
         """For I − γP under a joint table, or under one flat joint action per state."""
         states, joints = self.available.shape
         if policy.ndim == 1:
-            chain = self._moves[np.arange(states) * joints + policy]
+            chain = self.moves[np.arange(states) * joints + policy]
         else:
-            chain = self._mixed_moves(np.asarray(policy, float)[:, None, :])
+            chain = self.mixed_moves(np.asarray(policy, float)[:, None, :])
         return ChainSolver(chain, self.discount, staged=bool(self.stages))
 
-    def _mixed_moves(self, mixtures: Floats) -> Any:
+    def mixed_moves(self, mixtures: Floats) -> Any:
         """[state × mixtures + mixture, next state], from weights [state, mixture, joint action]."""
         states, count, joints = mixtures.shape
-        if isinstance(self._moves, np.ndarray):
-            return (mixtures @ self._moves.reshape(states, joints, states)).reshape(-1, states)
+        if isinstance(self.moves, np.ndarray):
+            return (mixtures @ self.moves.reshape(states, joints, states)).reshape(-1, states)
         from scipy import sparse
 
         rows, played = np.divmod(places := np.flatnonzero(mixtures), joints)
@@ -169,7 +169,7 @@ class FloatGame:
         entries = mixtures.ravel()[places], rows // count * joints + played, starts
         return sparse.csr_array(entries, (states * count, states * joints)) @ self._matrix
 
-    def _plan(
+    def plan(
         self,
         weights: Floats,
         choices: Ints,
@@ -190,7 +190,7 @@ class FloatGame:
         states, values = np.arange(len(choices)), guess
 
         def backed_up(values: Floats) -> Floats:
-            future: Floats = self._moves @ (self.discount * values)
+            future: Floats = self.moves @ (self.discount * values)
             return rewards + future.reshape(rewards.shape)
 
         def switched(q: Floats, accuracy: float = accuracy) -> Ints:
@@ -207,7 +207,7 @@ class FloatGame:
                 values = q[states, choices]
             else:
                 played, fine = rewards[states, choices], max(accuracy / 10, FULL_ACCURACY)
-                values = self._solver(choices).solve(played, guess=values, accuracy=fine)
+                values = self.chain_solver(choices).solve(played, guess=values, accuracy=fine)
                 q = backed_up(values)
             better = switched(q)
             if np.array_equal(better, choices) or (budget and budget.over):
@@ -231,30 +231,30 @@ class FloatGame:
     @cached_property
     def _stage_moves(self) -> list[tuple[tuple[int, int], Any]]:
         joints = self.available.shape[1]
-        return [((i, j), self._moves[i * joints : j * joints]) for i, j in pairwise(self.stages)]
+        return [((i, j), self.moves[i * joints : j * joints]) for i, j in pairwise(self.stages)]
 
     @cached_property
     def _matrix(self) -> "sparse.csr_array":
         from scipy import sparse
 
-        data, indices, starts = self._rows
+        data, indices, starts = self.sparse_rows
         narrow = data, indices.astype(np.int32), starts.astype(np.int32)  # for quicker products
         return sparse.csr_array(narrow, shape=(self.available.size, len(self.initial)))
 
     @cached_property
-    def _moves(self) -> Any:
+    def moves(self) -> Any:
         """`transitions`, as a dense array if that is small."""
         cells, states = self.available.size, len(self.initial)
         if cells * states > _DENSE_ENTRIES:
             return self._matrix
-        data, indices, starts = self._rows
+        data, indices, starts = self.sparse_rows
         places = np.arange(cells).repeat(np.diff(starts)) * states + indices
         return np.bincount(places, data, cells * states).astype(float).reshape(cells, states)
 
 
 def _keep_rows(game: FloatGame, matrix: Any) -> None:
     rows = matrix if isinstance(matrix, SparseRows) else matrix.tocsr()
-    vars(game)["_rows"] = SparseRows(rows.data, rows.indices, rows.indptr)
+    vars(game)["sparse_rows"] = SparseRows(rows.data, rows.indices, rows.indptr)
 
 
 # Importing SciPy takes longer than solving a small game. So the field also takes `SparseRows`, and
@@ -267,13 +267,13 @@ def float_game(game: Game) -> FloatGame:
     if game.horizon is None and float(game.discount) == 1:
         raise InputError("the discount is too near 1 for floating point; only `solve` can take it")
     unscaled = [0] * (len(game.constraints) + 1)
-    return float_view(game, np.arange(game._point_count), unscaled, floats(game._limits))
+    return float_view(game, np.arange(game.point_count), unscaled, floats(game.floors))
 
 
 def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Floats) -> FloatGame:
     """The game on `points`, which no move leaves, with signal k divided by 10^exponents[k]."""
-    states, cells, shape = len(game.states), game._cells(points), (len(points), game.joint_count)
-    position = np.zeros(game._point_count, np.int64)
+    states, cells, shape = len(game.states), game.cells_at(points), (len(points), game.joint_count)
+    position = np.zeros(game.point_count, np.int64)
     position[points] = np.arange(len(points))
     initial = np.zeros(len(points))
     initial[position[[s for s, _ in game.initial]]] = floats(p for _, p in game.initial)
@@ -282,14 +282,14 @@ def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Float
         np.searchsorted(points, states * np.arange(game.horizon + 1)) if game.horizon else []
     )
     moving = stages[-2] * game.joint_count if game.horizon else len(cells)
-    entries, lengths = game._moves.entries(cells[:moving])
-    successors = game._moves.successors[entries]
+    entries, lengths = game.transitions.entries(cells[:moving])
+    successors = game.transitions.successors[entries]
     if game.horizon:
         next_steps = np.repeat(points // states + 1, game.joint_count)[:moving]
         successors = successors + states * np.repeat(next_steps, lengths)
     starts = np.cumsum(np.pad(lengths, (1, len(cells) - moving)))
-    probabilities = game._moves.probabilities.floats()[entries]
-    signals = zip(game._signal_tables, exponents, strict=True)
+    probabilities = game.transitions.probabilities.floats()[entries]
+    signals = zip(game.signal_tables, exponents, strict=True)
     return FloatGame(
         discount=float(game.discount),
         action_counts=game.action_counts,
@@ -297,7 +297,7 @@ def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Float
         transitions=cast(Any, SparseRows(probabilities, position[successors], starts)),
         signals=np.array([r.take(cells).floats(e).reshape(shape) for r, e in signals]),
         limits=limits,
-        available=(np.diff(game._moves.starts) > 0)[cells].reshape(shape),
+        available=(np.diff(game.transitions.starts) > 0)[cells].reshape(shape),
         stages=tuple(map(int, stages)),
     )
 

@@ -62,7 +62,7 @@ class Signal:
             object.__setattr__(self, "shares", Shares.of(self.shares))
 
     @classmethod
-    def _of(cls, entries: Coded[Entry]) -> "Signal":
+    def of(cls, entries: Coded[Entry]) -> "Signal":
         """From each cell's entry."""
         own = entries.take(slice(None)).map(lambda r: r if isinstance(r, tuple) else (r,))
         means = own.map(lambda r: total(r) / len(r) if len(r) > 1 else r[0])
@@ -70,7 +70,7 @@ class Signal:
         return cls(Rationals.merged(means), Shares(differing, own.take(differing)))
 
     @property
-    def _entries(self) -> Coded[Entry]:
+    def entries(self) -> Coded[Entry]:
         """Each cell's entry: the agents' own numbers where they differ, and otherwise the mean."""
         codes, own = self.mean.codes.copy(), self.shares.numbers
         codes[self.shares.cells] = len(self.mean.values) + own.codes
@@ -117,7 +117,7 @@ class Game:
             object.__setattr__(self, "transitions", Moves.of_rows(rows, len(rows)))
 
     def __hash__(self) -> int:
-        return hash((self.name, self.discount, self.horizon, len(self.transitions), self._limits))
+        return hash((self.name, self.discount, self.horizon, len(self.transitions), self.floors))
 
     @cached_property
     def action_counts(self) -> tuple[int, ...]:
@@ -133,16 +133,12 @@ class Game:
         return tuple(product(*map(range, self.action_counts)))
 
     @cached_property
-    def _limits(self) -> tuple[Fraction, ...]:
-        """ξ_1 … ξ_K, in the sign of `_signal_tables`: every constraint reads V_k ≥ ξ_k."""
+    def floors(self) -> tuple[Fraction, ...]:
+        """ξ_1 … ξ_K, in the sign of `signal_tables`: every constraint reads V_k ≥ ξ_k."""
         return tuple(c.sign * c.limit for c in self.constraints)
 
-    @property
-    def _moves(self) -> Moves:
-        return self.transitions
-
     @cached_property
-    def _signal_tables(self) -> tuple[Rationals, ...]:
+    def signal_tables(self) -> tuple[Rationals, ...]:
         """r_0 … r_K per cell: the reward, then the signals, with `at_most` ones negated."""
         return self.reward.mean, *(
             c.signal.mean if c.sign > 0 else Rationals.merged(c.signal.mean.map(neg))
@@ -150,16 +146,16 @@ class Game:
         )
 
     @cached_property
-    def _masks(self) -> tuple[Flags, ...]:
+    def action_masks(self) -> tuple[Flags, ...]:
         """[agent][state, action]: which actions are available."""
-        return action_masks(len(self.states), self.action_counts, self.unavailable)
+        return availability(len(self.states), self.action_counts, self.unavailable)
 
     @property
-    def _point_count(self) -> int:
+    def point_count(self) -> int:
         return len(self.states) * (self.horizon or 1)
 
     @cached_property
-    def _total_discount(self) -> Fraction:
+    def total_discount(self) -> Fraction:
         """T = Σ_t γ^t, the value of a signal that is 1 at every step."""
         if self.horizon is None:
             return 1 / (1 - self.discount)
@@ -168,18 +164,21 @@ class Game:
         return (1 - self.discount**self.horizon) / (1 - self.discount)
 
     @cached_property
-    def _reachable_points(self) -> Ints:
+    def reachable_points(self) -> Ints:
         """The points that a chain of available actions leads to from the start, in order."""
         return self._reachable_states() if self.horizon is None else self._reachable_by_step()
 
-    def _cells(self, points: Ints) -> Ints:
+    def cells_at(self, points: Ints) -> Ints:
         """The cells of these points' states, by point and then by joint action."""
         first = points % len(self.states) * self.joint_count
         return np.ravel(first[:, None] + np.arange(self.joint_count))
 
     def _reachable_states(self) -> Ints:
         """One state at a time, so that neither a long corridor nor an unreached state is dear."""
-        successors, starts = self._moves.successors, self._moves.starts[:: self.joint_count]
+        successors, starts = (
+            self.transitions.successors,
+            self.transitions.starts[:: self.joint_count],
+        )
         queue = [state for state, _ in self.initial]
         seen = set(queue)
         for state in queue:
@@ -189,7 +188,10 @@ class Game:
         return np.sort(np.array(queue, np.int64))
 
     def _reachable_by_step(self) -> Ints:
-        successors, starts = self._moves.successors, self._moves.starts[:: self.joint_count]
+        successors, starts = (
+            self.transitions.successors,
+            self.transitions.starts[:: self.joint_count],
+        )
         steps = [np.array([state for state, _ in self.initial], np.int64)]
         following: dict[bytes, Ints] = {}  # The sets of states soon repeat.
         for _ in range(1, self.horizon or 1):
@@ -210,7 +212,7 @@ class Game:
         )
 
 
-def action_masks(
+def availability(
     states: int, counts: Sequence[int], unavailable: Iterable[tuple[int, int, int]]
 ) -> tuple[Flags, ...]:
     """[agent][state, action]: which actions are available."""

@@ -26,7 +26,7 @@ def deterministic_parts(
     vertex of the LP has at most K cells beyond one per point, so K + 1 parts use it up. Past
     `QUICK_EXACT_STATES` points this is done in floating point.
     """
-    exact = len(game._reachable_points) <= QUICK_EXACT_STATES
+    exact = len(game.reachable_points) <= QUICK_EXACT_STATES
     negligible = 0 if exact else 1e-12
     visits = _visit_counter(game, exact, budget)
     shares = np.array(table, object if exact else float)

@@ -21,7 +21,7 @@ class Membership:
         """Places that repeat a row, and where it is first played, as agent × points + point."""
         if self._class.tied:
             rows = space.rows[:, space.points].ravel()
-            starts = np.arange(len(space.rows))[:, None] * space.game._point_count
+            starts = np.arange(len(space.rows))[:, None] * space.game.point_count
             places = np.ravel(starts + space.points)
             _, first_places, copies = np.unique(rows, return_index=True, return_inverse=True)
             repeats = places != places[first_places][copies]
@@ -43,7 +43,7 @@ class Membership:
                 )
                 break
         if self._class.deterministic:
-            starts = range(0, len(rows), self.space.game._point_count)
+            starts = range(0, len(rows), self.space.game.point_count)
             places = (start + point for start in starts for point in self.space.points.tolist())
             mixed = next((place for place in places if 1 not in rows[place]), None)
             if mixed is not None:
@@ -62,7 +62,7 @@ class Membership:
 
     def _name(self, place: int) -> str:
         game = self.space.game
-        agent, point = divmod(place, game._point_count)
+        agent, point = divmod(place, game.point_count)
         step, state = divmod(point, len(game.states))
         when = f" at step {step}" if game.horizon else ""
         return f"agent {brief(game.agents[agent].name)} in state {brief(game.states[state])}{when}"

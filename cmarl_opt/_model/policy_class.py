@@ -77,7 +77,7 @@ class PolicySpace:
     @property
     def points(self) -> Ints:
         """The points that some policy reaches, in order."""
-        return self.game._reachable_points
+        return self.game.reachable_points
 
     @cached_property
     def rows(self) -> Ints:
@@ -126,7 +126,9 @@ class PolicySpace:
     def _masks(self) -> Flags:
         """[agent, state, action]"""
         widest = max(self.game.action_counts)
-        return np.array([np.pad(m, ((0, 0), (0, widest - m.shape[1]))) for m in self.game._masks])
+        return np.array(
+            [np.pad(m, ((0, 0), (0, widest - m.shape[1]))) for m in self.game.action_masks]
+        )
 
     def _check_availability(self) -> None:
         rows = self._state_rows.ravel()

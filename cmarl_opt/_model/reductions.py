@@ -24,7 +24,7 @@ from .tables import Moves, Rationals
 
 def scalarised(game: Game, weights: Sequence[Fraction | int]) -> Game:
     """No constraints, and the reward Σ weights[k] r_k, in which `at_most` signals are negated."""
-    rewards = combined(lambda *cell: sum(map(mul, weights, cell), ZERO), *game._signal_tables)
+    rewards = combined(lambda *cell: sum(map(mul, weights, cell), ZERO), *game.signal_tables)
     return replace(game, reward=Signal(Rationals.merged(rewards)), constraints=())
 
 
@@ -90,7 +90,7 @@ def against(space: PolicySpace, policy: Policy, agent: int) -> PolicySpace:
     rows = space.rows[agent, points]
     tied = len(np.unique(rows)) < len(rows)
     labels = (*map(str, rows.tolist()), "end")[:size] if tied else None
-    closed = np.argwhere(~game._masks[agent][points % len(game.states)])
+    closed = np.argwhere(~game.action_masks[agent][points % len(game.states)])
     alone = Game(
         name=game.name,
         description=game.description,
@@ -109,8 +109,8 @@ def against(space: PolicySpace, policy: Policy, agent: int) -> PolicySpace:
 
 def _possible_cells(game: Game, policy: Policy, agent: int) -> tuple[Ints, Ints, Rationals]:
     """(index of a reachable point, joint action, the chance that the others play their part)."""
-    points = game._reachable_points
-    available = game.transitions.available[game._cells(points)]
+    points = game.reachable_points
+    available = game.transitions.available[game.cells_at(points)]
     places, joints = np.divmod(np.flatnonzero(available), game.joint_count)
     factors = [Rationals([ONE], np.zeros(len(places), np.int64))]
     for other, actions in enumerate(np.unravel_index(joints, game.action_counts)):

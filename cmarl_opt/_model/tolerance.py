@@ -25,9 +25,9 @@ class Tolerance:
 
     @classmethod
     def of(cls, game: Game, asked: Fraction | None = None) -> "Tolerance":
-        rewards = game._signal_tables[0].take(game._cells(game._reachable_points)).values
+        rewards = game.signal_tables[0].take(game.cells_at(game.reachable_points)).values
         sizes = [abs(reward) for reward in rewards if reward] or [ZERO]
-        return cls(asked, min(sizes), max(sizes) * game._total_discount)
+        return cls(asked, min(sizes), max(sizes) * game.total_discount)
 
     def width(self, lower: Extended, upper: Extended) -> Fraction:
         """The width allowed for a value that is known to lie between `lower` and `upper`."""

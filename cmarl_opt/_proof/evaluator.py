@@ -73,11 +73,11 @@ class Evaluator:
         if not game.horizon and float(game.discount) == 1:
             raise InputError("the discount is too near 1 for floating point")
         unscaled = [0] * (len(game.constraints) + 1)
-        return float_view(game, game._reachable_points, unscaled, floats(game._limits))
+        return float_view(game, game.reachable_points, unscaled, floats(game.floors))
 
     def _rounded_potentials(self, policy: Policy | JointPolicy) -> list[list[str]]:
         """Rounding to decimals recovers a potential that is 0 or constant, as at a tight limit."""
-        points, potentials = self.game._reachable_points.tolist(), []
+        points, potentials = self.game.reachable_points.tolist(), []
         tables = [policy.table] if isinstance(policy, JointPolicy) else policy
         joint = self.tables.joint([np.array([t[x] for x in points], float) for t in tables])
         for values in self.tables.state_values(joint):
@@ -85,7 +85,7 @@ class Evaluator:
             if not math.isfinite(size):
                 raise InputError("a value is too large for floating point; use larger units")
             exponent = math.floor(math.log10(size)) + 1 - _DIGITS
-            digits = np.zeros(self.game._point_count, np.int64)
+            digits = np.zeros(self.game.point_count, np.int64)
             digits[points] = np.rint(values / 10.0**exponent)
             potentials.append([f"{n}e{exponent}" for n in digits.tolist()])
         return potentials

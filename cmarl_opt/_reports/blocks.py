@@ -67,7 +67,7 @@ Block = str | Table
 class Reportable:
     """A result that shows as a report in `print`, at the prompt and in a notebook."""
 
-    def _blocks(self) -> Iterable[Block]:
+    def blocks(self) -> Iterable[Block]:
         raise NotImplementedError
 
     def to_json(self) -> dict[str, Any]:
@@ -76,14 +76,14 @@ class Reportable:
     def __repr__(self) -> str:
         buffer = io.StringIO()
         show(
-            self._blocks(),
+            self.blocks(),
             Console(file=buffer, width=WIDTH, color_system=None, force_jupyter=False),
         )
         report = "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
         return legible(report, getattr(sys.stdout, "encoding", None))
 
     def _repr_html_(self) -> str:
-        return "\n".join(map(_html, self._blocks()))
+        return "\n".join(map(_html, self.blocks()))
 
 
 def show(blocks: Iterable[Block], console: Console) -> None:

@@ -113,7 +113,7 @@ def policy_blocks(
 ) -> Iterator[Block]:
     """A table of `tables[owner]`, by point or by step. In a long one, randomising goes first."""
     flat = [by_point(table) for table in tables]
-    points = game._reachable_points.tolist()
+    points = game.reachable_points.tolist()
     if len(points) > MOST_ROWS:
         points.sort(key=lambda x: all(1 in table[x] for table in flat))
     rows = [

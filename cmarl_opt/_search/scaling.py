@@ -35,12 +35,12 @@ class Scaling:
         """A `reward_exponent` below the default leaves penalties past −`LARGEST_SIGNAL`."""
         self.game = game = space.game
         self.points = space.points
-        cells = game._cells(self.points)
-        self.exponents = [round(_log_largest(r.take(cells).values)) for r in game._signal_tables]
+        cells = game.cells_at(self.points)
+        self.exponents = [round(_log_largest(r.take(cells).values)) for r in game.signal_tables]
         if reward_exponent is not None:
             self.exponents[0] = reward_exponent
-        self.unit = Fraction(10) ** self.exponents[0] * game._total_discount
-        self.per_step = float(1 / game._total_discount)
+        self.unit = Fraction(10) ** self.exponents[0] * game.total_discount
+        self.per_step = float(1 / game.total_discount)
         """1/T, which floating point holds even where the discount rounds to 1."""
         self.step_limits = self._step_limits()
         """ξ_k/T, scaled."""
@@ -111,9 +111,9 @@ class Scaling:
 
     def everywhere(self, reachable: list[str], filler: str) -> list[str]:
         """A vector over the reachable points, spread over all."""
-        if len(reachable) == self.game._point_count:
+        if len(reachable) == self.game.point_count:
             return reachable
-        texts = [filler] * self.game._point_count
+        texts = [filler] * self.game.point_count
         for point, text in zip(self.points.tolist(), reachable, strict=True):
             texts[point] = text
         return texts
@@ -124,9 +124,9 @@ class Scaling:
         A lone agent owns the joint action.
         """
         game, reached = self.game, np.asarray(words, object).tolist()
-        if len(reached) == game._point_count:
+        if len(reached) == game.point_count:
             return list(reached)
-        lowest = [mask.argmax(axis=1) for mask in game._masks]
+        lowest = [mask.argmax(axis=1) for mask in game.action_masks]
         first = lowest[agent] if agents > 1 else np.ravel_multi_index(lowest, game.action_counts)
         actions = range(len(reached[0]))
         pure = {a: [str(int(a == b)) for b in actions] for a in np.unique(first).tolist()}
@@ -142,7 +142,7 @@ class Scaling:
         """
         weights = zip([0.0, *log_multipliers], self._log_sizes, strict=True)
         largest = max(log_potential, *(weight + size for weight, size in weights))
-        factor = 2 * (len(log_multipliers) + 2) * self.game._total_discount
+        factor = 2 * (len(log_multipliers) + 2) * self.game.total_discount
         return f"1e{math.ceil(largest + math.log10(math.ceil(factor)) + 0.01)}"
 
     @cached_property
@@ -153,20 +153,20 @@ class Scaling:
         """
         if skips_unreachable(self.game) or len(self.points) == len(self.game.states):
             return []
-        return [_log_largest(table.values) for table in self.game._signal_tables]
+        return [_log_largest(table.values) for table in self.game.signal_tables]
 
     def _step_limits(self) -> Floats:
         """Past the largest signal, only the sign of a limit matters."""
         limits = [
-            limit / self.game._total_discount / Fraction(10) ** exponent
-            for limit, exponent in zip(self.game._limits, self.exponents[1:], strict=True)
+            limit / self.game.total_discount / Fraction(10) ** exponent
+            for limit, exponent in zip(self.game.floors, self.exponents[1:], strict=True)
         ]
         return np.array([max(-LARGEST_SIGNAL, min(x, LARGEST_SIGNAL)) for x in limits], float)
 
 
 def skips_unreachable(game: Game) -> bool:
     """Whether a proof leaves unreachable points out of its bounds, as version 2 allows."""
-    return bool(game.horizon) or len(game.states) - len(game._reachable_points) > _MANY_UNREACHABLE
+    return bool(game.horizon) or len(game.states) - len(game.reachable_points) > _MANY_UNREACHABLE
 
 
 def _log_largest(values: Iterable[Fraction]) -> float:

@@ -15,8 +15,8 @@ _PER_CORNER_TUPLE = 1e-7
 class CheckingTime:
     def __init__(self, scaling: Scaling, budget: Budget) -> None:
         view, self._agents = scaling.view, len(scaling.game.agents)
-        entries = len(view._rows.data) + view.signals.size
-        self._leaf = _LEAF + _PER_ENTRY * entries + _PER_POINT * scaling.game._point_count
+        entries = len(view.sparse_rows.data) + view.signals.size
+        self._leaf = _LEAF + _PER_ENTRY * entries + _PER_POINT * scaling.game.point_count
         self._budget, self._began = budget, (budget.seconds, time.thread_time())
         self._processor_seconds = self._measured_at = self.seconds = 0.0
         self._slowness = 1.0

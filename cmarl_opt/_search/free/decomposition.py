@@ -76,7 +76,7 @@ def decompose(
         size = view.total_discount if values is None else np.abs(values).max() + 1e-9
         accuracy = max(max(min(gap, 1e-2), width) / 20 / size, 1e-14)
         weights = np.append(1.0, multipliers)
-        plan = view._plan(weights, choices, guess=values, accuracy=accuracy, budget=budget)
+        plan = view.plan(weights, choices, guess=values, accuracy=accuracy, budget=budget)
         choices, values = plan.choices, plan.state_values
         upper = plan_bound(view, plan, multipliers, limits)
         if upper < bound or best is None:
@@ -85,10 +85,12 @@ def decompose(
             width = width_at(bound)
 
         inflow = per_step * view.initial
-        visits = view._solver(choices).solve(inflow, transposed=True, guess=visits, accuracy=1e-14)
+        visits = view.chain_solver(choices).solve(
+            inflow, transposed=True, guess=visits, accuracy=1e-14
+        )
         policies.append(_Policy(choices, visits, view.signals[:, states, choices] @ visits))
         master.add(policies[-1].values)
-        work += 600 + len(view._rows.data) / 100 + (2 + len(limits)) * len(states) / 3
+        work += 600 + len(view.sparse_rows.data) / 100 + (2 + len(limits)) * len(states) / 3
         while True:
             lows, highs = np.maximum(centre - radius, 0), np.minimum(centre + radius, penalty)
             multipliers, estimate = master.solve(lows, highs)

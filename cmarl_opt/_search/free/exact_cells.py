@@ -56,12 +56,13 @@ class ExactCells:
     @cached_property
     def _forms(self) -> _Forms:
         game, (states, joints) = self.game, self.available.shape
-        cells, numbered = game._cells(self.scaling.points), np.arange(states * joints)
-        _, successors, first_moves = self.scaling.view._rows
-        entries = game._moves.entries(cells)[0][: len(successors)]  # The last step has no moves.
-        tables = [game._moves.probabilities.take(entries)]
+        cells, numbered = game.cells_at(self.scaling.points), np.arange(states * joints)
+        _, successors, first_moves = self.scaling.view.sparse_rows
+        # The last step has no moves.
+        entries = game.transitions.entries(cells)[0][: len(successors)]
+        tables = [game.transitions.probabilities.take(entries)]
         places = [(numbered.repeat(np.diff(first_moves)), successors)]
-        for k, signal in enumerate([*game._signal_tables[1:], game._signal_tables[0]]):
+        for k, signal in enumerate([*game.signal_tables[1:], game.signal_tables[0]]):
             tables.append(signal.take(cells))
             places.append((numbered, np.full(len(cells), states + k)))
         ratios = [

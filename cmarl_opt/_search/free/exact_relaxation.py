@@ -92,7 +92,7 @@ class ExactRelaxation:
             for row in range(self.size):
                 matrix[row, leaving] = vector[row, 0]
 
-        value = from_flint(sum(map(mul, costs, occupations), fmpq())) * self.game._total_discount
+        value = from_flint(sum(map(mul, costs, occupations), fmpq())) * self.game.total_discount
         numbers = list(map(from_flint, duals.entries()))
         return ExactSolution(
             value=value if feasible else None,
@@ -131,9 +131,9 @@ class ExactRelaxation:
         return [*map(Column._make, enumerate(policy)), *slacks]
 
     def _right_side(self, margins: Sequence[Fraction]) -> fmpq_mat:
-        limits = zip(self.game._limits, margins or [ZERO] * len(self.game._limits), strict=True)
+        limits = zip(self.game.floors, margins or [ZERO] * len(self.game.floors), strict=True)
         entries = [*self.cells.initial, *(-limit - margin for limit, margin in limits)]
-        return fmpq_mat(self.size, 1, [to_flint(x / self.game._total_discount) for x in entries])
+        return fmpq_mat(self.size, 1, [to_flint(x / self.game.total_discount) for x in entries])
 
     def _matrix(self, columns: Sequence[Column]) -> tuple[fmpq_mat, list[fmpq]]:
         """These columns side by side, and their costs."""

@@ -12,12 +12,12 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget, Stopped
+from cmarl_opt._search.compiling.runner import run
 
 from .anchors import ANCHOR_MARGIN, local_optimum, merged, no_anchors
 from .exact_boxes import ExactBox, RowBounds
 from .exact_relaxation import Column
 from .kernels import branching, diving, simplex, updates
-from .kernels.runner import run
 from .kernels.structures import FEASIBILITY, OPTIMAL, Anchors, Basis, FloatBox, Solution
 from .programme import divided, whole_box
 from .root import RootBasis, call_effort

@@ -126,14 +126,14 @@ class Incumbent:
         if (view.signals[0][joint > 0] <= -LARGEST_SIGNAL).any():
             return None  # The view may hold less than the whole of such a penalty.
         residuals = (view.action_values(values) * joint).sum(axis=2) - values
-        chain = np.diff(view._rows.indptr).max() + np.count_nonzero(joint, axis=1).max()
+        chain = np.diff(view.sparse_rows.indptr).max() + np.count_nonzero(joint, axis=1).max()
         operations = chain + 2 * len(view.action_counts) + 16
         errors = operations * EPSILON * (LARGEST_SIGNAL + 2 * np.abs(values).max(axis=1))
         starts = [scaling.per_step * math.fsum(row) for row in (values * view.initial).tolist()]
         ends = np.array([starts + residuals.min(1) - errors, starts + residuals.max(1) + errors])
         if not np.isfinite(ends).all():
             return None
-        units = (Fraction(10) ** e * scaling.game._total_discount for e in scaling.exponents)
+        units = (Fraction(10) ** e * scaling.game.total_discount for e in scaling.exponents)
         return [
             Interval(Fraction(low) * unit, Fraction(high) * unit)
             for (low, high), unit in zip(ends.T.tolist(), units, strict=True)
@@ -152,7 +152,7 @@ class Incumbent:
         return self._keep(Witness(policy, potentials, values, self._shortfalls(values)))
 
     def _shortfalls(self, values: list[Interval]) -> list[Fraction]:
-        pairs = zip(self.scaling.game._limits, values[1:], strict=True)
+        pairs = zip(self.scaling.game.floors, values[1:], strict=True)
         return [max(limit - Fraction(value.lower), ZERO) for limit, value in pairs]
 
     def _keep(self, witness: Witness) -> Witness:

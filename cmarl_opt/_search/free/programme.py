@@ -19,7 +19,7 @@ def joint_programme(scaling: Scaling) -> Programme:
     # A limit that no policy can miss is left out, so that its size cannot harm the rest.
     signals = view.signals[1:].reshape(constraints, cells) * (limits[:, None] > -LARGEST_SIGNAL)
     signal_rows, signal_cells = np.nonzero(signals)
-    probabilities, successors, first_moves = view._rows
+    probabilities, successors, first_moves = view.sparse_rows
     blocks = [  # (columns, rows, values)
         (usable, usable // joints, np.ones(len(usable))),
         (np.arange(cells).repeat(np.diff(first_moves)), successors, -view.discount * probabilities),
@@ -63,7 +63,7 @@ def rounding_error(scaling: Scaling) -> float:
     The longest chain of roundings is a column, its contraction, and the sum over the start.
     """
     view = scaling.view
-    column = int(np.diff(view._rows.indptr).max()) + 2 * len(view.limits)
+    column = int(np.diff(view.sparse_rows.indptr).max()) + 2 * len(view.limits)
     start = math.ceil(np.count_nonzero(view.initial) * scaling.per_step)
     return 2 * LARGEST_SIGNAL * EPSILON * (column + sum(view.action_counts) + start + 12)
 

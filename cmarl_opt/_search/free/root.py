@@ -15,13 +15,13 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget, Stopped
 from cmarl_opt._model.floats import Plan
+from cmarl_opt._search.compiling.runner import run
 from cmarl_opt._search.scaling import EPSILON, LARGEST_SIGNAL, Scaling
 
 from .decomposition import Blend, Start, decompose, plan_bound
 from .factoring import can_factor, exact_factors, sweeping_factors
 from .kernels import simplex
 from .kernels.factorisation import solve_basis
-from .kernels.runner import run
 from .kernels.structures import FEASIBILITY, UNFINISHED, Basis, Factorisation, Programme, Reference
 from .programme import as_basis, joint_programme, rounding_error, whole_box
 from .tree import FloatProof
@@ -63,7 +63,7 @@ class RootSolver:
     ) -> None:
         self.scaling, self.width_at, self.budget = scaling, width_at, budget
         view = scaling.view
-        entries = len(view._rows.data) + view.signals.size
+        entries = len(view.sparse_rows.data) + view.signals.size
         large = len(view.initial) > _MOST_SMALL_STATES or entries > _MOST_SMALL_ENTRIES
         self.is_large = large and scaling.per_step > 1e-9  # Its values would have no digits left.
         # Limits are tightened by a hair, so that a policy still meets them after rounding.
@@ -87,12 +87,12 @@ class RootSolver:
         weights = np.append(1.0, multipliers)
         if blend.shortfall and multipliers.any():
             ray = np.append(0.0, multipliers / multipliers.max())
-            plan = view._plan(ray, blend.plan.choices, budget=self.budget)
+            plan = view.plan(ray, blend.plan.choices, budget=self.budget)
             if (bound := self._safe_bound(ray, plan)) < 0:
                 return -math.inf, FloatProof(np.append(plan.state_values, ray[1:]), -bound)
         plan = blend.plan
         if not np.array_equal(multipliers, blend.multipliers):
-            plan = view._plan(weights, plan.choices, budget=self.budget)
+            plan = view.plan(weights, plan.choices, budget=self.budget)
         return self._safe_bound(weights, plan), FloatProof(
             np.append(plan.state_values, multipliers)
         )
@@ -103,7 +103,7 @@ class RootSolver:
         multipliers, choices = np.zeros(len(view.limits)), view.available.argmax(axis=1)
         if self.is_large and not self.blend.shortfall:
             multipliers, choices = self.blend.multipliers, self.blend.plan.choices
-        plan = view._plan(np.append(1.0, multipliers), choices, accuracy=1e-14, budget=self.budget)
+        plan = view.plan(np.append(1.0, multipliers), choices, accuracy=1e-14, budget=self.budget)
         return _optimal_basis(self.scaling, plan.choices, multipliers, self.budget)
 
     def _safe_bound(self, weights: Floats, plan: Plan) -> float:
@@ -130,7 +130,7 @@ def _optimal_basis(
     staged, cells = bool(view.stages), np.arange(states) * joints + choices
     columns = np.concatenate([cells, np.arange(states * joints, len(lp.costs))])
     costs = np.concatenate([lp.costs[cells], multipliers])
-    exactly = staged or can_factor(states, lambda: view._solver(choices).factoring_work)
+    exactly = staged or can_factor(states, lambda: view.chain_solver(choices).factoring_work)
     if exactly:
         factors = exact_factors(lp, columns, staged=staged)
     else:

@@ -14,9 +14,9 @@ def agent_kinds(game: Game, points: Ints) -> Ints | None:
     None if no two agents can, anywhere.
     """
     states, at = np.unique(points % len(game.states), return_inverse=True)
-    counts, cells = game.action_counts, game._cells(states)
-    entries, lengths = game._moves.entries(cells)
-    moves = game._moves.successors[entries], game._moves.probabilities.codes[entries]
+    counts, cells = game.action_counts, game.cells_at(states)
+    entries, lengths = game.transitions.entries(cells)
+    moves = game.transitions.successors[entries], game.transitions.probabilities.codes[entries]
     # Each cell gets a fingerprint: a sum of random numbers, one for each thing that it holds.
     random, prints = np.random.default_rng(0), np.zeros(len(cells), np.uint64)
 
@@ -24,7 +24,7 @@ def agent_kinds(game: Game, points: Ints) -> Ints | None:
         return random.integers(2**63, size=codes.max() + 1).astype(np.uint64)[codes]
 
     np.add.at(prints, np.arange(len(cells)).repeat(lengths), drawn(moves[0]) * drawn(moves[1]))
-    for signal in game._signal_tables:
+    for signal in game.signal_tables:
         prints += drawn(signal.codes[cells]) * (lengths > 0)
     table = prints.reshape(-1, *counts)
 

@@ -76,7 +76,7 @@ def _correlation(layout: Layout, columns: Columns, iterate: Iterate, leaf: Float
     squares = shares[:, None] * (tuples.played - usual[:, tuples.points]) ** 2
     variances = game.summed(np.add.reduceat(squares, first_tuples, axis=1))
 
-    future = (view._moves @ (view.discount * leaf.potential)).reshape(view.available.shape)
+    future = (view.moves @ (view.discount * leaf.potential)).reshape(view.available.shape)
     q = (np.einsum("k,ksa->sa", leaf.weights, view.signals) + future)[:, :, None]
     gains = np.zeros(len(means))
     for m, table in enumerate(tuples.tables):

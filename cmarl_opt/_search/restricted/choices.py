@@ -92,10 +92,10 @@ class ChoiceRelaxation:
             guess = near.potential
             rewards = np.where(allowed, np.tensordot(weights, view.signals, 1), -np.inf)
             for _ in range(1 + min(len(guess), 300) // _POINTS_PER_SWEEP):
-                q = rewards + (view._moves @ (view.discount * guess)).reshape(allowed.shape)
+                q = rewards + (view.moves @ (view.discount * guess)).reshape(allowed.shape)
                 choices = q.argmax(axis=1)
                 guess = q[self._points, choices]
-        plan = view._plan(
+        plan = view.plan(
             weights, choices, allowed=allowed, guess=guess, accuracy=1e-14, budget=self.budget
         )
         potential = plan.state_values
@@ -116,6 +116,6 @@ class ChoiceRelaxation:
         view = self.game.view
         start = self.game.per_step * view.initial
         occupation = np.zeros(view.available.shape)
-        visits = view._solver(plan.choices).solve(start, transposed=True)
+        visits = view.chain_solver(plan.choices).solve(start, transposed=True)
         occupation[self._points, plan.choices] = visits
         return occupation

@@ -89,12 +89,12 @@ class Layout:
         self.leaders = leaders[self.balanced[:2]]
         self._pattern = lru_cache(maxsize=4)(self._new_pattern)
         if self.fits:
-            moves = view._moves if isinstance(view._moves, np.ndarray) else view._moves.toarray()
+            moves = view.moves if isinstance(view.moves, np.ndarray) else view.moves.toarray()
             signals = view.signals.transpose(1, 2, 0)
             flows = view.discount * moves.reshape(self.points, -1, self.points)
             flows -= np.eye(self.points)[:, None]
             self._cells = np.concatenate([flows, signals, np.abs(signals)], axis=2)
-            self.steps_left = view._solver(view.available.argmax(axis=1)).solve(
+            self.steps_left = view.chain_solver(view.available.argmax(axis=1)).solve(
                 np.ones(self.points)
             )
             """A potential that takes exactly 1 off every column."""

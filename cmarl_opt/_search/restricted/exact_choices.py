@@ -30,7 +30,9 @@ def exact_leaf(
     margin = _DOUBT * rough.error / game.per_step
     q = plan.action_values
     doubtful = allowed & ~(q < q.max(axis=1, keepdims=True) - margin)
-    work = 20.0 * np.diff(game.view._rows.indptr)[doubtful.ravel()].sum() + 20 * doubtful.sum()
+    work = (
+        20.0 * np.diff(game.view.sparse_rows.indptr)[doubtful.ravel()].sum() + 20 * doubtful.sum()
+    )
     budget.spend(work)
 
     actions = _actions(game, np.argwhere(doubtful).tolist(), weights)
@@ -44,7 +46,7 @@ def exact_leaf(
     exact, potential = game.space.game, list(map(from_flint, values))
     positions = np.searchsorted(game.space.points, [s for s, _ in exact.initial]).tolist()
     start = sum(p * potential[i] for (_, p), i in zip(exact.initial, positions, strict=True))
-    limits = sum(map(mul, user_weights(game, weights)[1:], exact._limits))
+    limits = sum(map(mul, user_weights(game, weights)[1:], exact.floors))
     return ExactLeaf(weights, potential, (start - limits) / game.scaling.unit)
 
 

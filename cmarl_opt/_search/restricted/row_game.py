@@ -69,7 +69,7 @@ class RowGame:
         """The gains, and their derivatives [k, row, action] up to a constant in each row."""
         view, tables = self.view, self.tables(rows)
         joint = view.joint(tables)
-        solver = view._solver(joint)
+        solver = view.chain_solver(joint)
         values = solver.solve(np.einsum("ksa,sa->sk", view.signals, joint)).T
         visits = solver.solve(self.per_step * view.initial, transposed=True)
         advantages = (view.action_values(values) - values[:, :, None]) * visits[:, None]
@@ -102,7 +102,7 @@ class RowGame:
     @cached_property
     def _longest_sum(self) -> int:
         view = self.view
-        successors = int(np.diff(view._rows.indptr).max())
+        successors = int(np.diff(view.sparse_rows.indptr).max())
         starts = int(self.per_step * np.count_nonzero(view.initial))
         joints = 0 if self.deterministic else view.available.shape[1]
         return successors + starts + joints + len(view.signals) + len(self.rows) + 8

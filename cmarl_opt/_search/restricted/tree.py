@@ -98,8 +98,8 @@ class Tree:
         tables = 1
         if self.size > 1 and not game.deterministic:
             tables += len(self._slopes.layout.sloped) + len(game.rows)
-        numbers = (2 * tables - 1) * game.space.game._point_count
-        terms = len(game.view._rows.data) + tables * len(game.rows) * game.view.available.size
+        numbers = (2 * tables - 1) * game.space.game.point_count
+        terms = len(game.view.sparse_rows.data) + tables * len(game.rows) * game.view.available.size
         per_term = 2e-7 if tables > 1 else 5e-8  # Leaves without slopes are checked many at once.
         return Cost(leaves * (numbers + 300), leaves * (3e-4 + 5e-7 * numbers + per_term * terms))
 

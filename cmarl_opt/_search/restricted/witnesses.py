@@ -97,9 +97,9 @@ class Notary:
     def _judged(self, policy: PolicyText, potentials: list[list[str]]) -> Witness:
         game, scaling = self.game.space.game, self.game.scaling
         values = self.checked.policy_values(policy, potentials)
-        terms = zip(values, (ZERO, *game._limits), scaling.exponents, strict=True)
+        terms = zip(values, (ZERO, *game.floors), scaling.exponents, strict=True)
         gains = [
-            (Fraction(value.lower) - limit) / game._total_discount / Fraction(10) ** exponent
+            (Fraction(value.lower) - limit) / game.total_discount / Fraction(10) ** exponent
             for value, limit, exponent in terms
         ]
         return Witness(policy, potentials, values, gains)

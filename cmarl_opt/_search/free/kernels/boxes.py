@@ -3,8 +3,8 @@
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._search.compiling.marks import in_place, kernel
 
-from .marks import in_place, kernel
 from .structures import Anchors, FloatBox, Programme
 from .vectors import assign
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._search.compiling.marks import in_place, kernel
 
 from .boxes import alike_agents, anchors_inside, bounds, narrowed, scratch_size
 from .correlation import correlated
-from .marks import in_place, kernel
 from .simplex import estimate, pure_prices, with_safe_bound
 from .structures import (
     INFEASIBLE,

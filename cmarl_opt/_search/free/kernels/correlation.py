@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._search.compiling.marks import in_place, kernel
 
-from .marks import in_place, kernel
 from .structures import Programme, Solution
 from .vectors import add
 

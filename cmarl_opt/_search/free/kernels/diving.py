@@ -3,10 +3,10 @@
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
+from cmarl_opt._search.compiling.marks import kernel
 
 from .boxes import anchors_inside, bounds, narrowed
 from .correlation import MixedState, correlated
-from .marks import kernel
 from .simplex import estimate, pure_prices
 from .structures import OPTIMAL, Anchors, Basis, FloatBox, Programme, Reference, Solution
 

@@ -1,8 +1,8 @@
 """Solves with the reference basis B₀. Nothing else knows how it is factorised."""
 
 from cmarl_opt._base.arrays import Floats
+from cmarl_opt._search.compiling.marks import in_place
 
-from .marks import in_place
 from .structures import Factorisation, SparseColumns
 from .vectors import add, assign, largest
 

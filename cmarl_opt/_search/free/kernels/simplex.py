@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Floats, Ints
+from cmarl_opt._search.compiling.marks import in_place, kernel
 
 from .boxes import contract, find, scratch_size, tuple_count, tuple_profile
 from .factorisation import solve_basis
-from .marks import in_place, kernel
 from .structures import (
     CUT_OFF,
     FAILED,

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._search.compiling.checkpoint import checkpoint
+from cmarl_opt._search.compiling.marks import in_place, kernel
 
 from .boxes import find
-from .checkpoint import checkpoint
 from .factorisation import solve_basis
-from .marks import in_place, kernel
 from .structures import Basis, Programme, Reference
 from .vectors import add, assign, dot
 

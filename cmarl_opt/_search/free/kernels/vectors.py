@@ -6,8 +6,8 @@ Each is written twice: as a loop for the compiler, and in NumPy for the interpre
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
+from cmarl_opt._search.compiling.marks import compiled_as
 
-from .marks import compiled_as
 from .structures import SparseColumns
 
 

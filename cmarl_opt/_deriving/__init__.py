@@ -1,0 +1,1 @@
+"""New games from old ones. Start at `derive.py`."""

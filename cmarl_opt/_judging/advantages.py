@@ -1,0 +1,246 @@
+"""Advantage functions, and the gaps that limit the decentralised primal method.
+
+    A = Q − V,     A^m = Q^m − V,     ζ_k = sup over s, a, π of | A_k(s,a) − Σ_m A^m_k(s,a^m) |
+
+where Q^m is Q averaged over the other agents. For fixed state values the difference is linear in
+each agent's row at s, so it is extreme where the agents play some joint action b. There it is
+
+    D(a,b) = Q(a) − Σ_m Q(a^m, b^−m) + (M − 1) Q(b),
+
+an affine function of the next states' values. Their best and worst cases bound ζ from above, and
+any policy bounds it from below. All of this is in rationals, but none of it is in a certificate.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
+from operator import getitem
+from typing import Any
+
+import numpy as np
+
+from cmarl_opt._base.budget import Budget, Stopped
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.limits import check_limit
+from cmarl_opt._base.numbers import ZERO
+from cmarl_opt._formats.policy_reader import read_product
+from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._model.chain import Chain, next_points, signal_at
+from cmarl_opt._model.floats import FloatGame, float_game
+from cmarl_opt._model.game import Game
+from cmarl_opt._model.policy import (
+    Policy,
+    PolicyTable,
+    Row,
+    by_step,
+    deterministic_table,
+    presented,
+    table_json,
+)
+from cmarl_opt._model.policy_class import PolicySpace
+
+MAX_ACTION_PAIRS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Advantages:
+    """Exact advantages for k = 0 (the reward) to K, in the user's signs; 0 where unavailable."""
+
+    joint: tuple[PolicyTable, ...]
+    """A[k][state][joint action], or with a horizon A[k][t][state][joint action]"""
+    local: tuple[tuple[PolicyTable, ...], ...]
+    """A^m[k][agent][state][action], or with a horizon A^m[k][agent][t][state][action]"""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"joint": table_json(self.joint), "local": table_json(self.local)}
+
+
+@dataclass(frozen=True)
+class AdvantageGap:
+    bounds: Interval
+    policy: Policy
+    """Attains the lower end, in `state`."""
+    state: str
+    step: int | None = None
+    """With a horizon, the step at which it does."""
+
+    def to_json(self) -> dict[str, Any]:
+        place = {"state": self.state, "step": self.step}
+        return self.bounds.to_json() | {"policy": self.policy.to_json()} | place
+
+
+def advantages(game: GameSource, policy: object) -> Advantages:
+    """The global and local advantage functions of a policy, given as for `audit`."""
+    game = as_game(game)
+    exact = read_product(PolicySpace(game), policy)
+    values = Chain(game, exact, everywhere=True).state_values()
+    plays = list(zip(*exact, strict=True))  # [point][agent]
+    joint, local = [], []
+    for k, sign in enumerate([1, *(c.sign for c in game.constraints)]):
+        rows = (_advantage_row(game, k, values[k], point) for point in range(len(plays)))
+        table = tuple(tuple(sign * x for x in row) for row in rows)
+        own = (_local_rows(game, row, play) for row, play in zip(table, plays, strict=True))
+        joint.append(by_step(game, table))
+        local.append(tuple(by_step(game, agents) for agents in zip(*own, strict=True)))
+    return Advantages(tuple(joint), tuple(local))
+
+
+def advantage_gaps(game: GameSource) -> tuple[AdvantageGap, ...]:
+    """ζ_0 … ζ_K. The bounds meet for one state, and where transitions add up over agents."""
+    game = as_game(game)
+    check_limit(game.point_count * game.joint_count**2, MAX_ACTION_PAIRS, "pairs of joint actions")
+    tables = float_game(game)
+    return tuple(_gap(game, tables, k, Budget(math.inf)) for k in range(len(tables.signals)))
+
+
+def gap_bounds(game: Game, tables: FloatGame, budget: Budget) -> Iterator[Interval]:
+    """Bounds on ζ_0 … ζ_K: those of `advantage_gaps` while the budget lasts, then crude ones.
+
+    D is a sum of M differences between Q values, so it is at most M times their range.
+    """
+    pairs = game.point_count * game.joint_count**2
+    for k, signal in enumerate(game.signal_tables):
+        reach = (max(signal.values) - min(signal.values)) * game.total_discount
+        bounds = Interval(ZERO, len(game.agents) * reach if len(game.agents) > 1 else ZERO)
+        with suppress(Stopped):
+            budget.spend(pairs + 60 * (tables.available.size + tables.transitions.nnz))
+            bounds = _gap(game, tables, k, budget).bounds
+        yield bounds
+
+
+def _gap(game: Game, tables: FloatGame, k: int, budget: Budget) -> AdvantageGap:
+    (best, high), (worst, negated_low) = (_ceiling(game, tables, k, sign) for sign in (1, -1))
+    ends, scale = _whole_numbers(high + negated_low)
+    highs, lows = ends[: len(high)], -ends[len(high) :]
+    upper, point, played = max(_point_bounds(game, tables, k, (lows, highs, scale), budget))
+
+    best[point] = worst[point] = played
+    choices, point = _climb(game, tables, k, [best, worst], point, budget)
+    actions = zip(*(game.joint_actions[joint] for joint in choices), strict=True)
+    policy = Policy(map(deterministic_table, actions, game.action_counts))
+    values = Chain(game, policy, everywhere=True, budget=budget).state_values()[k]
+    row = _advantage_row(game, k, values, point)
+    local = _local_rows(game, row, [table[point] for table in policy])
+    lower = max(
+        abs(row[joint] - sum(map(getitem, local, game.joint_actions[joint])))
+        for joint in np.flatnonzero(tables.available[point])
+    )
+    step, state = divmod(point, len(game.states))
+    place = game.states[state], step if game.horizon else None
+    return AdvantageGap(Interval(lower, upper), presented(game, policy), *place)
+
+
+def _climb(
+    game: Game, tables: FloatGame, k: int, starts: list[Any], point: int, budget: Budget
+) -> tuple[Any, int]:
+    """A deterministic policy with a large |D|, and where that is, by a seeded local search."""
+    points = np.arange(game.point_count)
+
+    def sizes(choices: Any) -> Any:
+        q = tables.choice_values(choices)[1][k]
+        alone = _alone(game, np.arange(game.joint_count), choices[:, None, None])
+        d = q - q[points[:, None, None], alone].sum(axis=2)
+        d += (len(game.agents) - 1) * q[points, choices][:, None]
+        return np.abs(d * tables.available).max(axis=1)
+
+    random = np.random.default_rng(0)
+    trials = min(400, 2_000_000 // (tables.available.size + len(points) ** 2))
+    choices = max(starts, key=lambda start: sizes(start)[point])
+    size = sizes(choices)[point]
+    for _ in range(trials * (len(points) > 1)):
+        budget.spend()
+        drawn = (random.random(tables.available.shape) * tables.available).argmax(axis=1)
+        trial = np.where(random.random(len(points)) < random.random() ** 2, drawn, choices)
+        if (found := sizes(trial)).max() > size * (1 + 1e-9):
+            choices, point, size = trial, int(found.argmax()), found.max()
+    return choices, point
+
+
+def _alone(game: Game, a: Any, b: Any) -> Any:
+    """[…, a, m]: the joint action (a^m, b^−m), in which agent m alone leaves b."""
+    counts = np.array(game.action_counts)
+    strides = game.joint_count // counts.cumprod()
+    return b + (a[:, None] // strides % counts - b // strides % counts) * strides
+
+
+def _ceiling(game: Game, tables: FloatGame, k: int, sign: int) -> tuple[Any, list[Fraction]]:
+    """A policy that is best for sign × V_k, and a bound on that at every point, by its residual."""
+    weights = sign * (np.arange(len(tables.signals)) == k)
+    choices = tables.improved(weights, tables.available.argmax(axis=1))
+    guess = list(map(Fraction, tables.choice_values(choices)[0][k].tolist()))
+    excess = max(
+        sign * _advantage(game, k, guess, point, joint)
+        for point, joint in np.argwhere(tables.available).tolist()
+    )
+    margin = max(excess, ZERO) * game.total_discount
+    return choices, [sign * own + margin for own in guess]
+
+
+def _point_bounds(
+    game: Game, tables: FloatGame, k: int, ranges: tuple[Any, Any, int], budget: Budget
+) -> Iterator[tuple[Fraction, int, int]]:
+    """(the most that |D| can be, point, b), for each point.
+
+    `ranges` has each point's least and greatest value, as numerators, and their denominator.
+    """
+    lows, highs, scale = ranges
+    for point, available in enumerate(tables.available):
+        joints = np.flatnonzero(available)
+        moves = [dict(next_points(game, point, joint)) for joint in range(game.joint_count)]
+        successors = sorted(set().union(*moves))
+        terms, q_scale = _whole_numbers(
+            [
+                term
+                for joint, row in enumerate(moves)
+                for term in (
+                    signal_at(game, k, point, joint),
+                    *(game.discount * row[y] if y in row else ZERO for y in successors),
+                )
+            ]
+        )
+        q = terms.reshape(game.joint_count, -1)  # Q as a form in (1, next values)
+        low, high = (np.array([scale, *ends[successors]], object) for ends in (lows, highs))
+        tops = []
+        for b in joints.tolist():
+            budget.spend(q.size * len(game.agents) / 10)
+            d = q[joints] - q[_alone(game, joints, b)].sum(axis=1) + (len(game.agents) - 1) * q[b]
+            # Twice the largest |D| is |the sum of its two extremes| + their difference.
+            tops.append(((abs(d @ (high + low)) + abs(d) @ (high - low)).max(), b))
+        top, b = max(tops)
+        yield Fraction(top, 2 * scale * q_scale), point, b
+
+
+def _whole_numbers(values: Sequence[Fraction]) -> tuple[Any, int]:
+    """The numerators over a common denominator, and that denominator."""
+    scale = math.lcm(*{value.denominator for value in values})
+    return np.array([v.numerator * (scale // v.denominator) for v in values], object), scale
+
+
+def _advantage(game: Game, k: int, values: Sequence[Fraction], point: int, joint: int) -> Fraction:
+    future = sum(p * values[following] for following, p in next_points(game, point, joint))
+    return signal_at(game, k, point, joint) + game.discount * future - values[point]
+
+
+def _advantage_row(game: Game, k: int, values: Sequence[Fraction], point: int) -> Row:
+    state = point % len(game.states)
+    available = map(all, product(*(mask[state] for mask in game.action_masks)))
+    return tuple(
+        _advantage(game, k, values, point, joint) if allowed else ZERO
+        for joint, allowed in enumerate(available)
+    )
+
+
+def _local_rows(game: Game, row: Row, plays: Sequence[Row]) -> tuple[Row, ...]:
+    """Each agent's mean of `row` over the others' actions."""
+    local = [[ZERO] * count for count in game.action_counts]
+    for joint, advantage in zip(game.joint_actions, row, strict=True):
+        for m, action in enumerate(joint):
+            others = [
+                play[a] for o, (play, a) in enumerate(zip(plays, joint, strict=True)) if o != m
+            ]
+            if all(others):
+                local[m][action] += math.prod(others, start=advantage)
+    return tuple(map(tuple, local))

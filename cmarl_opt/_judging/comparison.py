@@ -1,0 +1,216 @@
+"""The outcome of `compare`, and its tables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import groupby
+from typing import Any
+
+from cmarl_opt._base.arrays import Floats
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.numbers import decimal_text, short_text
+from cmarl_opt._general_solvers.qcqp import QcqpResult
+from cmarl_opt._general_solvers.relaxation import Relaxation
+from cmarl_opt._reports.blocks import Block, Reportable, Table
+from cmarl_opt._reports.cells import Cell
+from cmarl_opt._reports.wording import class_sentence, counted, game_summary
+from cmarl_opt._solving.result import Result, standing
+
+from .curves import violation_in_print
+from .screen import Trace
+
+_MEASURES = {
+    "best feasible": 7,
+    "last value": 4,
+    "last violation": 2,
+    "average's error": 2,
+    "average's violation": 2,
+    "iterates' violation": 2,
+}
+"""What is shown of a run, and to how many digits in a terminal."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    algorithm: str
+    start: str
+    trace: Trace | None
+    error: str | None = None
+    """Why there is no trace."""
+    path: Floats | None = None
+    """[iterate, agent]: the probability of the first action, in a 2 × 2 game with one state."""
+    cut_short: bool = False
+    """Whether the time limit, or Ctrl-C, ended it."""
+
+    def to_json(self) -> dict[str, Any]:
+        outcome = (
+            self.trace.to_json()
+            if self.trace
+            else {"best_feasible_value": None, "error": self.error}
+        )
+        head = {"algorithm": self.algorithm, "start": self.start, "cut_short": self.cut_short}
+        return head | outcome
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Reportable):
+    result: Result
+    unconstrained: Interval
+    relaxation: Relaxation
+    qcqp: QcqpResult | None
+    advantage_gaps: tuple[Interval, ...]
+    runs: tuple[Run, ...]
+    left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """The algorithms that cannot stay within the class, each with the reason."""
+
+    def floors(
+        self, algorithm: str
+    ) -> tuple[tuple[str, Interval] | None, tuple[str, Interval] | None]:
+        """The gaps, by name, that the theory adds to O(1/√T) in the error and in the violation.
+
+        The theory is about the default class, so in any other there are none.
+        """
+        if self.result.policies:
+            return None, None
+        if algorithm == "primal-dual" and self.result.gap:
+            return None, ("Δ", self.result.gap)
+        if algorithm != "primal":
+            return None, None
+        reward, *others = self.advantage_gaps
+        if not others:
+            return ("ζ0", reward), None
+        largest = Interval(max(gap.lower for gap in others), max(gap.upper for gap in others))
+        return ("ζ0", reward), ("max ζk", largest)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.result.to_json() | {
+            "unconstrained": self.unconstrained.to_json(),
+            "relaxation": self.relaxation.to_json(),
+            "qcqp": self.qcqp and self.qcqp.to_json(),
+            "advantage_gaps": [gap.to_json() for gap in self.advantage_gaps],
+            "runs": [run.to_json() for run in self.runs],
+            "left_out": [{"algorithm": name, "reason": why} for name, why in self.left_out.items()],
+        }
+
+    def to_csv(self) -> str:
+        """One row per view and per run. A run's `value` is that of its best feasible iterate."""
+        others = [name.replace("'s", "").replace("'", "") for name in _MEASURES][1:]
+        blank: list[Cell] = [None] * len(others)
+        rows = [[name, None, value, *blank, note] for name, value, note in self._views()]
+        rows += [
+            [f"advantage gap ζ{k}", None, gap, *blank, "not in the certificate"]
+            for k, gap in enumerate(self.advantage_gaps)
+        ]
+        for run in self.runs:
+            best = run.trace.best.bounds if run.trace and run.trace.best else None
+            note = run.error or "cut short" * run.cut_short
+            rows.append([run.algorithm, run.start, best, *self._figures(run)[1:], note])
+        rows += [
+            [name, None, None, *blank, f"left out: {why}"] for name, why in self.left_out.items()
+        ]
+        return Table(["method", "start", "value", *others, "note"], rows, ["value"]).to_csv()
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs the booktabs package: the proved values, then the runs."""
+        result = self.result
+        proved = {"optimum": result.optimum, "dual": result.dual, "gap Δ": result.gap}
+        rows: list[list[Cell]] = [[name, claim, None, None] for name, claim in proved.items()]
+        for algorithm, runs in groupby(self.runs, lambda run: run.algorithm):
+            rows.append([algorithm, None, None, None])
+            for run in runs:
+                best, last, violation = self._figures(run)[:3]
+                first = _in_place_of_best(run) if best is None else best
+                rows.append([f"from {run.start}", first, last, violation_in_print(violation)])
+        return Table(["", *list(_MEASURES)[:3]], rows).to_latex()
+
+    def _views(self) -> Iterator[tuple[str, Cell, str]]:
+        def proved(name: str, claim: Interval | None) -> tuple[str, Cell, str]:
+            return name, claim, standing(claim) or "undefined"
+
+        def estimate(name: str, value: float | None, status: str) -> tuple[str, Cell, str]:
+            trouble = "" if status in ("optimal", "finished") else f"; {status}"
+            return name, value, f"not proved{trouble}"
+
+        yield proved("unconstrained optimum", self.unconstrained)
+        lp = self.relaxation
+        yield estimate("LP relaxation", lp.value, lp.reason or lp.status)
+        yield proved("Lagrangian dual", self.result.dual)
+        if self.qcqp:
+            yield estimate(f"QCQP by {self.qcqp.solver}", self.qcqp.value, self.qcqp.status)
+        yield proved("certified optimum", self.result.optimum)
+        yield proved("duality gap Δ", self.result.gap)
+
+    def _figures(self, run: Run) -> list[float | None]:
+        """`_MEASURES`, in floating point."""
+        if (trace := run.trace) is None:
+            return [None] * len(_MEASURES)
+        optimum = self.result.optimum.lower
+        return [
+            float(trace.best.value) if trace.best else None,
+            float(trace.last.value),
+            float(trace.last.violation),
+            float(optimum) - trace.average_value if isinstance(optimum, Fraction) else None,
+            trace.average_violation,
+            float(trace.violations.mean()),
+        ]
+
+    def blocks(self) -> Iterator[Block]:
+        result = self.result
+        yield f"{game_summary(result.game)}."
+        if result.reason:
+            yield f"The search stopped short: {result.reason}. Its bounds are still proved."
+        yield Table(["", "", ""], list(self._views()))
+        wider = " The LP is over correlated play that sees the state." * bool(result.policies)
+        yield class_sentence(result.policies, result.game.horizon) + wider
+        if self.runs:
+            yield from self._run_blocks()
+        for name, reason in self.left_out.items():
+            yield f"{name} is left out, as it cannot stay within the class: {reason}."
+
+    def _run_blocks(self) -> Iterator[Block]:
+        rows = []  # Grouped by method, to fit a narrow terminal.
+        for algorithm, runs in groupby(self.runs, lambda run: run.algorithm):
+            rows.append([algorithm, *[""] * len(_MEASURES)])
+            for run in runs:
+                pairs = zip(self._figures(run), _MEASURES.values(), strict=True)
+                best, *cells = ("" if x is None else decimal_text(x, digits=n) for x, n in pairs)
+                rows.append([f"  {run.start}", best or _in_place_of_best(run), *cells])
+        yield Table(["method start", *_MEASURES], rows)
+        if lengths := [len(run.trace.values) for run in self.runs if run.trace]:
+            each = f"Each run has {counted(max(lengths), 'iterate')}"
+            if min(lengths) < max(lengths):
+                each = f"The runs have {min(lengths):,} to {max(lengths):,} iterates"
+            stopped = ", because time ran out or Ctrl-C was pressed" * any(
+                run.cut_short for run in self.runs
+            )
+            yield (
+                f"{each}{stopped}; figures are rounded. The average is what drawing one iterate "
+                "with a shared coin earns, and its error is optimum − value. Its violation can be "
+                "0 while the iterates' own violations, whose mean is in the last column, are not."
+            )
+        if theory := list(self._theory()):
+            yield f"In theory, and up to constants, these add to O(1/√T): {'; '.join(theory)}."
+        for run in self.runs:
+            if run.error and not run.cut_short:
+                yield f"{run.algorithm} from {run.start} failed: {run.error}"
+            elif run.trace and self.result.policies and not run.trace.in_class.all():
+                yield (
+                    f"{run.algorithm} from {run.start} left the class. Only iterates within it "
+                    "count as best feasible."
+                )
+
+    def _theory(self) -> Iterator[str]:
+        for algorithm in dict.fromkeys(run.algorithm for run in self.runs):
+            for measure, floor in zip(("error", "violation"), self.floors(algorithm), strict=True):
+                if floor:
+                    yield f"{floor[0]} {_coarse(floor[1])} in {algorithm}'s {measure}"
+
+
+def _in_place_of_best(run: Run) -> str:
+    return "none" if run.trace else "no time" if run.cut_short else "failed"
+
+
+def _coarse(interval: Interval) -> str:
+    if interval.exact and len(text := short_text(interval.lower)) <= 5:
+        return f"= {text}"
+    return f"≤ {decimal_text(interval.upper, 'up', 2)}"

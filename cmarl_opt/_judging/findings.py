@@ -1,0 +1,175 @@
+"""What went wrong with a policy, in words that rest on proved numbers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.numbers import ZERO, decimal_text, short_text
+from cmarl_opt._model.evaluation import Evaluation
+from cmarl_opt._reports.cells import cell_text
+from cmarl_opt._reports.wording import class_name, listed
+from cmarl_opt._solving.result import Verified
+
+from .report import Audit, Finding
+from .scale import Scale
+
+_CAP_TOLERANCE = Fraction(1, 10**6)
+
+
+def about_policy(audit: Audit, scale: Scale) -> Iterator[Finding]:
+    yield from _about_limits(audit.evaluation)
+    if audit.correlations:
+        places = [f"{state} (by {short_text(far)})" for state, far in audit.correlations.items()]
+        yield Finding(
+            "correlated",
+            "Independent agents cannot play it. It differs from the product of its marginals, "
+            f"in total variation, in these states: {listed(places)}.",
+        )
+    policies = class_name(audit.policies, audit.game.horizon)
+    if audit.departures:
+        yield Finding(
+            "outside class", f"It is not among the {policies}: {'; '.join(audit.departures)}."
+        )
+    if audit.suboptimality.upper == -math.inf:
+        yield Finding("infeasible", f"No {policies} meet these constraints.")
+    elif audit.suboptimality.upper < 0:
+        excess = _number(-audit.suboptimality)
+        yield Finding(
+            "above optimum", f"Its value is {excess} above the optimum because it {_flaw(audit)}."
+        )
+    if audit.in_class and audit.evaluation.decided:
+        yield from _about_gains(audit, scale) if audit.feasible else _about_repairs(audit)
+
+
+def _about_limits(evaluation: Evaluation) -> Iterator[Finding]:
+    for c in evaluation.constraints:
+        if c.slack_bounds.upper < 0:
+            miss = _number(-c.slack_bounds)
+            yield Finding("infeasible", f"It misses the limit on {c.name} by {miss}.")
+        elif c.slack < 0:
+            yield Finding(
+                "undecided",
+                f"It is within {_at_most(c.width)} of the limit on {c.name}, on one side or the "
+                "other. A little slack settles that; so does a tolerance of 0, given time.",
+            )
+
+
+def _flaw(audit: Audit) -> str:
+    """Why a policy can beat the optimum."""
+    if audit.in_class or audit.evaluation.violation_bounds.lower > 0:
+        return "is infeasible"
+    return "is correlated" if audit.correlations else "is outside the class"
+
+
+def _about_repairs(audit: Audit) -> Iterator[Finding]:
+    """Who can make an infeasible policy feasible."""
+    gains = _by_agent(audit)
+    if able := [name for name, gain in gains.items() if gain.lower > -math.inf]:
+        yield Finding("improvable", f"One agent alone can make it feasible: {listed(able)}.")
+    elif audit.optimum.lower > -math.inf and {g.upper for g in gains.values()} == {-math.inf}:
+        yield Finding("stuck", "No agent can make it feasible alone; a joint change can.")
+
+
+def _about_gains(audit: Audit, scale: Scale) -> Iterator[Finding]:
+    """How far a feasible policy is from the optimum, and who can close the distance."""
+    gains, distance, value = _by_agent(audit), audit.suboptimality, audit.evaluation.bounds
+    small = scale.width(value)
+    worthwhile = max(small, scale.width(distance))
+    most_alone = max((gain.upper for gain in gains.values()), default=math.inf)
+    if distance.upper <= small:
+        within = f" to within {_at_most(distance.upper)}" if distance.upper else ""
+        large = " That is large beside its value, and only the tolerance asked for allows it."
+        caveat = large * scale.is_large(distance.upper, value)
+        yield Finding("optimal", f"It is optimal{within}.{caveat}")
+    elif able := [name for name, gain in gains.items() if gain.lower > worthwhile]:
+        for name in able:
+            yield Finding("improvable", f"Agent {name} alone can gain {_number(gains[name])}.")
+    elif distance.lower <= small:
+        yield Finding("undecided", f"Its distance from the optimum lies in {distance}.")
+    elif most_alone < distance.lower:
+        alone = f"gain more than {_at_most(most_alone)}" if most_alone > 0 else "improve it"
+        team = _number(distance)
+        yield Finding("stuck", f"No agent can {alone} alone; a joint change gains {team}.")
+    else:
+        alone = (
+            "What one agent can gain alone was not settled."
+            if gains
+            else "The agents share their policy, so none can change it alone."
+        )
+        yield Finding("suboptimal", f"A better policy gains {_number(distance)}. {alone}")
+
+
+def about_multipliers(
+    evaluation: Evaluation,
+    proved: Verified,
+    multipliers: Sequence[Fraction],
+    bound: Interval,
+    cap: Fraction | None,
+) -> Iterator[Finding]:
+    """`bound` is the class's dual function at the multipliers."""
+    pairs = list(zip(evaluation.constraints, multipliers, strict=True))
+    least = sum((multiplier * c.slack for c, multiplier in pairs), ZERO)
+    spread = sum((multiplier * c.width for c, multiplier in pairs), ZERO)
+    short = bound + -(evaluation.value + least)
+    short = Interval((short + -(evaluation.width + spread)).lower, short.upper)
+    if bound.lower > proved.dual.upper:
+        verdict = f"above its minimum, {_number(proved.dual)}"
+    elif bound.exact and bound == proved.dual:
+        verdict = "its minimum"
+    else:
+        verdict = f"not known to be above its minimum, {_number(proved.dual)}"
+    yield Finding(
+        "multipliers",
+        f"At these multipliers the dual function is {_number(bound)}, which is {verdict}. "
+        f"The policy's Lagrangian falls {_number(short)} short of it, and Σ multiplier × slack "
+        f"is {_number(Interval(least, least + spread))}; at a saddle point both are 0.",
+    )
+    for c, multiplier in pairs:
+        if cap is not None and multiplier >= cap * (1 - _CAP_TOLERANCE):
+            yield Finding(
+                "capped",
+                f"The multiplier of {c.name} sits at its cap, {short_text(cap)}: the cap is too "
+                "low, or the algorithm cannot meet this constraint.",
+            )
+
+
+def about_claim(claim: Fraction, evaluation: Evaluation, proved: Verified, scale: Scale) -> Finding:
+    error = -evaluation.bounds + claim
+    farthest = max(error.upper, -error.lower)
+    if farthest <= scale.width(evaluation.bounds):
+        within = f", to within {_at_most(farthest)}" if farthest else ""
+        large = "; that is large beside the value" * scale.is_large(farthest, evaluation.bounds)
+        verdict = f"agrees with the policy's value{within}{large}"
+    elif error.lower > 0:
+        verdict = f"is {_number(error)} above the policy's value"
+    elif error.upper < 0:
+        verdict = f"is {_number(-error)} below the policy's value"
+    else:
+        verdict = "lies within the bounds on the policy's value"
+    message = f"The claimed value {short_text(claim)} {verdict}."
+
+    def beats(best: Interval) -> bool:
+        return claim - scale.width(Interval(claim, claim)) > best.upper
+
+    of_class = "of the class" if proved.policies else "of any kind"
+    if beats(proved.dual):
+        message += f" It is above the dual, so no feasible policy {of_class} reaches it."
+    elif beats(proved.optimum):
+        flaw = "outside the class" if proved.policies else "correlated"
+        message += f" It is above the optimum, so it needs play that is infeasible or {flaw}."
+    return Finding("claim", message)
+
+
+def _by_agent(audit: Audit) -> dict[str, Interval]:
+    return dict(zip((agent.name for agent in audit.game.agents), audit.gains, strict=False))
+
+
+def _at_most(bound: Fraction | float) -> str:
+    """An upper bound in few digits."""
+    return text if len(text := short_text(bound)) <= 7 else decimal_text(bound, "up", 3)
+
+
+def _number(claim: Interval) -> str:
+    """A proved quantity in a sentence."""
+    return short_text(claim.lower) if claim.exact else cell_text(claim)

@@ -1,0 +1,152 @@
+"""One certified optimum, and any number of policies held against it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.errors import CertificateError, located
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.numbers import ZERO, Number
+from cmarl_opt._base.options import non_negative, tolerance_option
+from cmarl_opt._formats.nested import LevelNames, opened
+from cmarl_opt._model.chain import Chain
+from cmarl_opt._model.evaluation import Evaluation
+from cmarl_opt._model.game import Game
+from cmarl_opt._model.membership import Membership
+from cmarl_opt._model.policy import JointPolicy, Policy, correlation
+from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._model.reductions import against, loosened
+from cmarl_opt._proof.evaluator import Evaluator
+from cmarl_opt._reports.wording import point_name
+from cmarl_opt._solving.dual import lagrangian_maximum
+from cmarl_opt._solving.result import Verified
+from cmarl_opt._solving.solve import certified
+from cmarl_opt._solving.verify import CertificateSource, verify
+
+from . import findings
+from .report import Audit
+from .scale import Scale, shortfall
+
+Slack = Any
+"""One number for every constraint, or one each: in order, or by name."""
+
+_READINGS_PER_SOLVE = 4
+"""Building, reading and bounding another game cannot be cut short. It takes about as long as
+reading this one so many times; for a best response, that for each step of the horizon."""
+
+
+class Judge:
+    def __init__(self, game: Game, policies: Policies, slack: Slack, tol: Number | None) -> None:
+        self.slacks = _slacks(game, slack)
+        self.game = loosened(game, self.slacks)
+        self.space = PolicySpace(self.game, policies)
+        self.asked = tolerance_option(tol)
+        self.scale = Scale(game, self.asked)
+        self.membership = Membership(self.space)
+        reading = Budget(math.inf)
+        self.evaluator = Evaluator(self.game)
+        self._least_solve = _READINGS_PER_SOLVE * reading.seconds
+
+    def evaluate(self, policy: Policy | JointPolicy, budget: Budget) -> Evaluation:
+        return self.evaluator.evaluate(policy, budget, insist=self.asked == 0)
+
+    def prove(
+        self, certificate: CertificateSource | None, budget: Budget, start: Any = None
+    ) -> Verified:
+        """The class's optimum and dual: from a certificate, or by a search that may use `start`."""
+        if certificate is None:
+            useful = isinstance(start, Policy) and not any(self.membership.departures(start))
+            checked, start = self.evaluator.checked, start if useful else None
+            return certified(self.space, self.asked, budget, checked=checked, start=start)
+        try:
+            proved = verify(certificate, game=self.game)
+        except CertificateError as error:
+            hint = "; with a slack, it must be about the loosened game" * any(self.slacks)
+            raise CertificateError(f"{error}{hint}") from None
+        if proved.policies != self.space.words:
+            its, asked = (
+                f"the class {','.join(words)}" if words else "the default class"
+                for words in (proved.policies, self.space.words)
+            )
+            raise CertificateError(
+                f"the certificate is about {its}, but the audit is about {asked}; "
+                "give both the same policies"
+            )
+        return proved
+
+    def audit(
+        self, policy: Policy | JointPolicy, evaluation: Evaluation, proved: Verified, budget: Budget
+    ) -> Audit:
+        correlations = self._correlations(policy) if isinstance(policy, JointPolicy) else {}
+        departures: tuple[str, ...] = ()
+        candidate = None  # the policy, if it is one of the class
+        if not correlations:
+            product = policy.marginals(self.game) if isinstance(policy, JointPolicy) else policy
+            departures = tuple(self.membership.departures(product))
+            candidate = None if departures else product
+
+        suboptimality = shortfall(proved.optimum, evaluation, candidate is not None)
+        gains = self._gains(candidate, evaluation, suboptimality, budget) if candidate else ()
+        audit = Audit(
+            game=self.game,
+            loosened_by=max(self.slacks, default=ZERO),
+            feasible=evaluation.feasible,
+            value=evaluation.value,
+            constraints=evaluation.constraints,
+            optimum=proved.optimum,
+            suboptimality=suboptimality,
+            correlations=correlations,
+            gains=tuple(gains),
+            findings=(),
+            settled=self.scale.settles(proved.optimum) and evaluation.decided,
+            width=evaluation.width,
+            policies=self.space.words,
+            departures=departures,
+            loosenings=self.slacks,
+        )
+        return replace(audit, findings=tuple(findings.about_policy(audit, self.scale)))
+
+    def dual_function(self, multipliers: Sequence[Fraction], budget: Budget) -> Interval:
+        """The most that a policy of the class makes of the Lagrangian."""
+        if budget.over or budget.remaining < self._least_solve:
+            return Interval(-math.inf, math.inf)
+        return lagrangian_maximum(self.space, multipliers, self.asked, budget)[0]
+
+    def _gains(
+        self, policy: Policy, evaluation: Evaluation, suboptimality: Interval, budget: Budget
+    ) -> Iterator[Interval]:
+        """What each agent gains alone. Agents that share a policy cannot change it alone."""
+        agents = len(self.game.agents)
+        if agents == 1:
+            yield suboptimality
+            return
+        if self.space.policy_class.shared:
+            return
+        nothing_left = suboptimality.upper == -math.inf or (
+            evaluation.feasible and suboptimality.upper <= self.scale.width(evaluation.bounds)
+        )
+        least = self._least_solve * (self.game.horizon or 1)
+        for m in range(agents):
+            best, part = Interval(-math.inf, math.inf), budget.part(1 / (agents - m))
+            if not nothing_left and not part.over and part.remaining > least:
+                best = certified(against(self.space, policy, m), self.asked, part).optimum
+            gain = shortfall(best, evaluation, candidate=True)
+            yield Interval(gain.lower, min(gain.upper, suboptimality.upper))
+
+    def _correlations(self, policy: JointPolicy) -> dict[str, Fraction]:
+        """How far the table is from a product, where it is none and the policy goes."""
+        game, visited = self.game, Chain(self.game, policy.table).points
+        distances = ((point_name(game, x), correlation(game, policy.table[x])) for x in visited)
+        return {place: distance for place, distance in distances if distance}
+
+
+def _slacks(game: Game, slack: Slack) -> tuple[Fraction, ...]:
+    if opened(slack) is None:
+        return (non_negative("slack", slack),) * len(game.constraints)
+    constraints = LevelNames("constraint", [c.name for c in game.constraints])
+    with located("slack"):
+        each = constraints.arranged(slack, "expected one number, or one per constraint", 0)
+    return tuple(non_negative("slack", amount) for amount in each)

@@ -1,0 +1,220 @@
+"""Audit whole runs, keeping the last iterate, the best feasible iterate and the average apart.
+
+Every iterate is screened in floating point. Those that a verdict rests on go to the checker.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cmarl_opt._base.arrays import Ints
+from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.errors import InputError, brief, located
+from cmarl_opt._base.numbers import Number, rational
+from cmarl_opt._base.options import count_option, seconds_option
+from cmarl_opt._formats.nested import plain
+from cmarl_opt._formats.policy_file import stored_run
+from cmarl_opt._formats.policy_layout import Per
+from cmarl_opt._formats.policy_reader import Kind, PolicyReader
+from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._model.game import Game
+from cmarl_opt._model.policy_class import Policies
+from cmarl_opt._solving.result import Verified
+from cmarl_opt._solving.verify import CertificateSource
+
+from .curves import screened_shortfall
+from .judge import Judge, Slack
+from .run_report import LearningCurves, RunAudit
+from .screen import Screen, Trace
+
+RunSource = Iterable[Any] | str | os.PathLike[str]
+
+
+class _GivenRun(NamedTuple):
+    iterates: list[Any]
+    steps: Ints
+
+
+def _class_as_policies(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let `policies=` name the class, as it does elsewhere, once the run is given by position."""
+
+    @wraps(function)
+    def either_way(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) > 1 and "policies" in options and "policy_class" not in options:
+            options["policy_class"] = options.pop("policies")
+        return function(*arguments, **options)
+
+    return either_way
+
+
+@_class_as_policies
+def audit_run(
+    game: GameSource,
+    policies: RunSource | Mapping[Any, RunSource],
+    *,
+    policy_class: Policies = (),
+    steps: Iterable[int] | Mapping[Any, Iterable[int]] | None = None,
+    kind: Kind = "probabilities",
+    per: Per | None = None,
+    slack: Slack = 0,
+    certificate: CertificateSource | None = None,
+    tol: Number | None = None,
+    time_limit: float | None = None,
+) -> RunAudit | LearningCurves:
+    """Judge a run: a sequence of policies, or a file that holds one under the key "policies".
+
+    One run gives a `RunAudit`. A dict of runs, by seed or by name, gives `LearningCurves`. `steps`
+    has the step count of each policy, for all runs or as a dict like theirs; a file may hold them
+    under "steps". `audit_run(game, run, policies="local")` names the class, as `policy_class`
+    does. The other options are those of `audit`.
+    """
+    game = as_game(game)
+    several = isinstance(policies, Mapping)
+    runs = _read_runs(game, policies, steps) if several else {"": _read_run(game, policies, steps)}
+    budget = Budget(seconds_option(time_limit))
+    judge = Judge(game, policy_class, slack, tol)
+    screen = Screen(judge, PolicyReader(judge.space, kind, per))
+    with budget.interruptible():
+        traces, screening = {}, budget.part(0.4)
+        for done, (name, run) in enumerate(runs.items()):
+            with located(f"run {brief(name)}") if several else nullcontext():
+                traces[name] = _trace(screen, run, screening.part(1 / (len(runs) - done)))
+        proved, audits = judge.prove(certificate, budget.part(0.7)), {}
+        for done, (name, run) in enumerate(runs.items()):
+            part = budget.part(1 / (len(runs) - done))
+            audits[name] = _audited(screen, run, traces[name], proved, part)
+    return LearningCurves(audits) if several else audits[""]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """How one policy fares, in floating point. Nothing in it is proved."""
+
+    value: float
+    violation: float
+    """The most by which a limit is missed; 0 if none is."""
+    suboptimality: float
+    """The best value that is proved attainable in the class, less `value`; NaN if none is."""
+    in_class: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: x if np.isfinite(x) else None for key, x in asdict(self).items()}
+
+
+def screener(
+    game: GameSource,
+    *,
+    policies: Policies = (),
+    kind: Kind = "probabilities",
+    per: Per | None = None,
+    slack: Slack = 0,
+    certificate: CertificateSource | None = None,
+    tol: Number | None = None,
+    time_limit: float | None = None,
+) -> Callable[[Any], Checkpoint]:
+    """Solve once, and return a function that screens a policy quickly enough for a training loop.
+
+    The options are those of `audit`.
+    """
+    judge, budget = Judge(as_game(game), policies, slack, tol), Budget(seconds_option(time_limit))
+    screen = Screen(judge, PolicyReader(judge.space, kind, per))
+    with budget.interruptible():
+        optimum = judge.prove(certificate, budget).optimum
+
+    def checkpoint(policy: Any) -> Checkpoint:
+        glance = screen.glance(policy)
+        value = float(glance.values[0])
+        distance = screened_shortfall(optimum, value, glance.in_class and not glance.violation)
+        return Checkpoint(value, glance.violation, float(distance), glance.in_class)
+
+    return checkpoint
+
+
+def _read_runs(game: Game, sources: Any, steps: Any) -> dict[str, _GivenRun]:
+    if not sources or len(set(map(str, sources))) < len(sources):
+        raise InputError("expected at least one run, and a different name for each")
+    if steps is not None and not isinstance(steps, Mapping):
+        steps = dict.fromkeys(sources, _listed("steps", steps))
+    if steps is not None and set(steps) != set(sources):
+        raise InputError("steps: expected one list for all runs, or a dict with the runs' keys")
+    runs = {}
+    for name, source in sources.items():
+        with located(f"run {brief(name)}"):
+            runs[str(name)] = _read_run(game, source, steps and steps[name])
+    return runs
+
+
+def _read_run(game: Game, source: Any, steps: Any) -> _GivenRun:
+    if isinstance(source, str | os.PathLike):
+        with located(source):
+            stored, own_steps = stored_run(game, source)
+        iterates, steps = list(stored), own_steps if steps is None else steps
+    else:  # A generator may reuse its arrays.
+        iterates = [deepcopy(policy) for policy in _iterable("policies", source)]
+    if steps is None:
+        return _GivenRun(iterates, np.arange(len(iterates)))
+    counts = [count_option("steps", _whole(plain(step)), 0) for step in _listed("steps", steps)]
+    if len(counts) != len(iterates):
+        raise InputError(f"there are {len(counts)} step counts for {len(iterates)} policies")
+    if sorted(set(counts)) != counts or max(counts, default=0) >= 2**63:
+        raise InputError("steps: each count must be greater than the one before, and under 2^63")
+    return _GivenRun(iterates, np.array(counts, np.int64))
+
+
+def _iterable(name: str, value: Any) -> Any:
+    if not np.iterable(value):
+        raise InputError(f"{name}: expected a sequence, not {brief(value)}")
+    return value
+
+
+def _listed(name: str, value: Any) -> list[Any]:
+    return list(_iterable(name, value))
+
+
+def _whole(step: Any) -> Any:
+    """1e5 is a step count too."""
+    with located("steps"):
+        return int(number) if (number := rational(step)).denominator == 1 else step
+
+
+def _trace(screen: Screen, run: _GivenRun, budget: Budget) -> Trace:
+    screening = budget.part(0.6)
+
+    def in_time() -> Iterator[tuple[int, Any]]:
+        for number, iterate in enumerate(run.iterates):
+            if not screening.over or number + 1 == len(run.iterates):
+                yield number, iterate
+
+    try:
+        trace = screen.trace(in_time(), budget)
+    except InputError as error:
+        if _holds_a_policy(screen, run):
+            raise InputError(f"{error}; several runs go in a dict, by seed or name") from None
+        raise
+    return replace(trace, steps=run.steps[trace.steps])
+
+
+def _holds_a_policy(screen: Screen, run: _GivenRun) -> bool:
+    """Whether what should be the first policy is itself a run."""
+    with suppress(InputError, TypeError, LookupError):
+        return bool(screen.read(run.iterates[0][0]))
+    return False
+
+
+def _audited(
+    screen: Screen, run: _GivenRun, trace: Trace, proved: Verified, budget: Budget
+) -> RunAudit:
+    judge, index = screen.judge, trace.best_index
+    apart = index not in (None, len(run.iterates) - 1)
+    part = budget.part(0.5 if apart else 1)
+    last = judge.audit(screen.read(run.iterates[-1]), trace.last, proved, part)
+    best = None if index is None else last
+    if apart and index is not None and trace.best:
+        best = judge.audit(screen.read(run.iterates[index]), trace.best, proved, budget)
+    return RunAudit(last, best, trace, skipped=len(run.iterates) - len(trace.values))

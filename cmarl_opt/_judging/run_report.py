@@ -1,0 +1,193 @@
+"""The outcome of auditing one run, or several."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cmarl_opt._base.arrays import Ints
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.numbers import decimal_text
+from cmarl_opt._model.evaluation import Evaluation
+from cmarl_opt._reports.blocks import Block, Reportable, Table
+from cmarl_opt._reports.cells import Cell, cell_text
+from cmarl_opt._reports.wording import class_name, counted
+
+from .curves import QUANTITIES, Band, bands, figures, quantities, tidy, violation_in_print
+from .report import Audit
+from .scale import shortfall
+from .screen import Trace
+
+_STEPS_SHOWN = 6
+_UNSEEN = 1e-6
+
+
+@dataclass(frozen=True, repr=False)
+class RunAudit(Reportable):
+    last: Audit
+    best_feasible: Audit | None
+    trace: Trace
+    skipped: int = field(default=0, kw_only=True)
+    """How many iterates the time limit, or Ctrl-C, left unscreened."""
+
+    @property
+    def settled(self) -> bool:
+        return self.last.settled and not self.skipped
+
+    def to_json(self) -> dict[str, Any]:
+        curves = quantities(self.trace, self.last.optimum)
+        return self.trace.to_json() | {
+            "last": self.last.to_json(),
+            "best_feasible": self.best_feasible and self.best_feasible.to_json(),
+            "skipped": self.skipped,
+            "curves": {"steps": self.trace.steps.tolist()}
+            | {name: figures(curve) for name, curve in curves.items()},
+        }
+
+    def to_csv(self) -> str:
+        """One row per iterate."""
+        return tidy({"run": self.trace}, self.last.optimum).to_csv()
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs the booktabs package."""
+        return _in_print(self._table(), self.last.optimum)
+
+    def _table(self) -> Table:
+        def row(label: str, found: Evaluation | None, candidate: bool) -> list[Cell]:
+            if found is None:
+                return [label, "none", None, None]
+            distance = shortfall(self.last.optimum, found, candidate)
+            return [label, found.bounds, found.violation_bounds, distance]
+
+        trace = self.trace
+        number = "" if trace.best_index is None else f" (number {trace.best_index})"
+        rows = [
+            row("last iterate", trace.last, self.last.in_class),
+            row(f"best feasible{number}", trace.best, bool(self.last.policies)),
+            row("average", trace.average, False)
+            if trace.average
+            else ["average (not proved)", trace.average_value, trace.average_violation, None],
+        ]
+        return Table(["", *QUANTITIES], rows)
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"A run of {counted(len(self.trace.values) + self.skipped, 'iterate')}."
+        yield self._table()
+        yield (
+            "Suboptimality is optimum − value. The average is the mean of the iterates' values. "
+            "Earning it takes a shared coin, so it can be feasible when no iterate is."
+        )
+        yield from self._caveats("The run")
+        yield "The last iterate follows."
+        yield from self.last.blocks()
+
+    def _caveats(self, name: str) -> Iterator[str]:
+        if self.skipped:
+            yield f"{name} has {counted(self.skipped, 'iterate')} that there was no time to screen."
+        if self.last.policies and (outside := int((~self.trace.in_class).sum())):
+            yield f"{name} has {counted(outside, 'iterate')} outside the class."
+
+
+@dataclass(frozen=True, repr=False)
+class LearningCurves(Reportable):
+    """Several runs, such as one per seed, against one certified optimum."""
+
+    runs: dict[str, RunAudit]
+
+    @property
+    def optimum(self) -> Interval:
+        return self._first.optimum
+
+    @property
+    def settled(self) -> bool:
+        return all(run.settled for run in self.runs.values())
+
+    @property
+    def steps(self) -> Ints:
+        """The step counts of `bands`."""
+        return bands(self._traces, self.optimum)[0]
+
+    @property
+    def bands(self) -> dict[str, Band]:
+        """The `mean`, `lowest` and `highest` over the runs, of value, violation, suboptimality."""
+        return bands(self._traces, self.optimum)[1]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "policies": list(self._first.policies),
+            "optimum": self.optimum.to_json(),
+            "runs": [{"name": name} | run.to_json() for name, run in self.runs.items()],
+            "steps": self.steps.tolist(),
+            "bands": {
+                name: {statistic: figures(curve) for statistic, curve in band._asdict().items()}
+                for name, band in self.bands.items()
+            },
+        }
+
+    def to_csv(self) -> str:
+        """One row per run and checkpoint, with the band over all runs at that step."""
+        return tidy(self._traces, self.optimum).to_csv()
+
+    def to_latex(self) -> str:
+        """How each run ended, as a `tabular` that needs the booktabs package."""
+        return _in_print(self._endings(), self.optimum)
+
+    @property
+    def _first(self) -> Audit:
+        return next(iter(self.runs.values())).last
+
+    @property
+    def _traces(self) -> dict[str, Trace]:
+        return {name: run.trace for name, run in self.runs.items()}
+
+    def _endings(self) -> Table:
+        rows: list[list[Cell]] = []
+        for name, run in self.runs.items():
+            last, best = run.last.evaluation, run.trace.best
+            ending = [last.bounds, last.violation_bounds, run.last.suboptimality]
+            rows.append([name, *ending, best.bounds if best else "none"])
+        rows.append(["mean", *(figures(band.mean)[-1] for band in self.bands.values()), None])
+        rows.append(["optimum", self.optimum, None, None, None])
+        return Table(["run", "last value", *QUANTITIES[1:], "best feasible"], rows)
+
+    def _progress(self) -> Table:
+        def cell(band: Band, at: int) -> str:
+            if np.isnan(band.mean[at]):
+                return ""
+            mean, lowest, highest = (decimal_text(float(curve[at]), digits=3) for curve in band)
+            return f"{mean} ({lowest}, {highest})" if lowest != highest else mean
+
+        steps, together = bands(self._traces, self.optimum)
+        shown = np.unique(np.linspace(0, len(steps) - 1, _STEPS_SHOWN).round().astype(int))
+        rows = [[f"{steps[at]:,}", *(cell(band, at) for band in together.values())] for at in shown]
+        return Table(["step", *QUANTITIES], rows)
+
+    def blocks(self) -> Iterator[Block]:
+        policies = class_name(self._first.policies, self._first.game.horizon)
+        yield (
+            f"{counted(len(self.runs), 'run')}{self._first._loosening()}. The optimum over "
+            f"{policies} is {cell_text(self.optimum)}; suboptimality is optimum − value."
+        )
+        yield "Each run's last checkpoint, and the value of its best feasible one:"
+        yield self._endings()
+        yield "The mean over the runs, then (lowest, highest), in floating point:"
+        yield self._progress()
+        for name, run in self.runs.items():
+            yield from run._caveats(f"Run {name}")
+
+
+def _in_print(table: Table, optimum: Interval) -> str:
+    """LaTeX for rows of (name, value, violation, suboptimality, …).
+
+    A suboptimality too small to show beside the optimum is rounded to 0.
+    """
+    unseen = _UNSEEN * abs(float(optimum)) if optimum.width < np.inf else 0
+
+    def row(name: Cell, value: Cell, violation: Any, distance: Any, *others: Cell) -> list[Cell]:
+        ends = (distance.lower, distance.upper) if isinstance(distance, Interval) else (distance,)
+        slight = distance is not None and all(abs(float(end)) < unseen for end in ends)
+        missed = violation_in_print(None if violation is None else float(violation))
+        return [name, value, missed, 0.0 if slight else distance, *others]
+
+    return Table(table.headers, [row(*cells) for cells in table.rows]).to_latex()

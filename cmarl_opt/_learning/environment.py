@@ -1,0 +1,149 @@
+"""A game as a PettingZoo `ParallelEnv`, for learners that work from samples."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._base.errors import InputError, brief, needing_extra
+from cmarl_opt._base.options import count_option
+from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._model.clock import Clock
+from cmarl_opt._model.game import Game, Signal
+from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._model.tables import floats
+
+from .observer import Observer
+
+with needing_extra("rl"):
+    from gymnasium import spaces
+    from pettingzoo import ParallelEnv
+
+_NEGLIGIBLE_TAIL = 1e-6
+
+
+def to_pettingzoo(
+    game: GameSource, *, policies: Policies = (), max_steps: int | None = None
+) -> "GameEnv":
+    """The game as a `ParallelEnv` that shows each agent what a policy of the class may use.
+
+    An agent observes {"observation": an index, "action_mask": its available actions}. The index is
+    the state's, or with `policies="local"` that of its own observation; `env.labels[agent]` names
+    them. With a horizon there is also a "step", unless the class is `stationary`.
+
+    `infos[agent]["signals"]` maps each constraint's name to that agent's signal. Rewards and
+    signals are not discounted, and their means over the agents are the team's. An episode is
+    terminated at the horizon. It is truncated after `max_steps`; by default, if there is no
+    horizon, once the discount has fallen under 1e-6.
+    """
+    space = PolicySpace(as_game(game), policies)
+    return GameEnv(space, None if max_steps is None else count_option("max_steps", max_steps))
+
+
+class GameEnv(ParallelEnv):  # type: ignore[misc]
+    def __init__(self, space: PolicySpace, max_steps: int | None) -> None:
+        game = self.game = space.game
+        clock, self._observer = Clock.of(game), Observer(space)
+        self._end = game.horizon or (clock and clock.steps)
+        self.max_steps = max_steps or self._end or _effective_horizon(game)
+        self.metadata = {"name": game.name, "render_modes": []}
+        self.render_mode = None
+        self.possible_agents = [agent.name for agent in game.agents]
+        self.agents: list[str] = []
+        observations = zip(self.possible_agents, self._observer.observations, strict=True)
+        self.labels = {agent: own.labels for agent, own in observations}
+        self.state_space: Any = spaces.Discrete(len(game.states))
+        self.action_spaces: Any = {a.name: spaces.Discrete(len(a.actions)) for a in game.agents}
+        steps = spaces.Discrete((game.horizon or 0) + 1)
+        timed: Any = {"step": steps} if self._observer.shows_step else {}
+        self.observation_spaces = {
+            a.name: spaces.Dict(
+                observation=spaces.Discrete(len(self.labels[a.name])),
+                action_mask=spaces.MultiBinary(len(a.actions)),
+                **timed,
+            )
+            for a in game.agents
+        }
+        paying = clock.plain(game) if clock else game
+        self._rewards = self._shares(paying.reward)
+        self._signals = {c.name: self._shares(c.signal) for c in paying.constraints}
+        self._chances = game.transitions.probabilities.floats()
+        self._start = np.array([s for s, _ in game.initial]), floats(p for _, p in game.initial)
+        self._random = np.random.default_rng()
+        self._state = self._time = 0
+
+    def observation_space(self, agent: str) -> Any:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Any:
+        return self.action_spaces[agent]
+
+    def state(self) -> Any:
+        return np.int64(self._state)
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+        self.agents, self._time = list(self.possible_agents), 0
+        self._state = self._draw(*self._start)
+        return self._observations(), {agent: {} for agent in self.agents}
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+        if not self.agents:
+            raise InputError("the episode is over, or has not begun; call reset")
+        cell, moves = self._cell(actions), self.game.transitions
+        entries = slice(moves.starts[cell], moves.starts[cell + 1])
+        self._state = self._draw(moves.successors[entries], self._chances[entries])
+        self._time += 1
+
+        agents, ended = self.agents, self._time == self._end
+        cut = self._time >= self.max_steps and not ended
+        signals = {name: table[cell].tolist() for name, table in self._signals.items()}
+        infos = {
+            agent: {"signals": {name: own[m] for name, own in signals.items()}}
+            for m, agent in enumerate(agents)
+        }
+        rewards = dict(zip(agents, self._rewards[cell].tolist(), strict=True))
+        self.agents = [] if ended or cut else agents
+        terminations, truncations = dict.fromkeys(agents, ended), dict.fromkeys(agents, cut)
+        return self._observations(), rewards, terminations, truncations, infos
+
+    def _cell(self, actions: Mapping[str, Any]) -> int:
+        if not isinstance(actions, Mapping):
+            raise InputError(f"expected a dict of actions by agent, not {brief(actions)}")
+        cell = self._state
+        for agent, mask in zip(self.agents, self.game.action_masks, strict=True):
+            action: Any = actions.get(agent)
+            count = mask.shape[1]
+            if action not in range(count) or not mask[self._state, int(action)]:
+                state = brief(self.game.states[self._state])
+                raise InputError(
+                    f"agent {brief(agent)} has no action {brief(action)} in state {state}"
+                )
+            cell = cell * count + int(action)
+        return cell
+
+    def _observations(self) -> dict[str, Any]:
+        return {
+            agent: self._observer.observation(m, self._state, self._time)
+            for m, agent in enumerate(self.possible_agents)
+        }
+
+    def _draw(self, states: Ints, chances: Floats) -> int:
+        return int(states[chances[:-1].cumsum().searchsorted(self._random.random(), "right")])
+
+    def _shares(self, signal: Signal) -> Floats:
+        """[cell, agent]"""
+        agents, entries = len(self.game.agents), signal.entries
+        own = [floats(x if isinstance(x, tuple) else [x] * agents) for x in entries.values]
+        return np.array(own)[entries.codes]
+
+
+def _effective_horizon(game: Game) -> int:
+    """The number of steps after which the discount is negligible."""
+    decay = -math.log1p(-max(float(1 - game.discount), 1e-300)) if game.discount > 1e-6 else 1e9
+    return math.ceil(-math.log(_NEGLIGIBLE_TAIL) / decay)

@@ -1,0 +1,1 @@
+"""Solve, verify, evaluate and explain: the answers that the checker stands behind."""

@@ -1,0 +1,131 @@
+"""The Lagrangian dual of a class of policies.
+
+    g(λ) = max over the class of  V_0(π) + Σ λ_k slack_k(π),        dual = min over λ ≥ 0 of g(λ)
+
+where a slack is value − limit for `at_least`, and limit − value for `at_most`. Without ties the
+inner maximum is an ordinary MDP with a deterministic solution, which is a product policy. So g is
+the same whether or not the agents may correlate, and the dual equals the LP relaxation's value.
+With ties it can be lower.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from operator import mul
+from typing import Any
+
+from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.errors import InputError, brief
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.numbers import ZERO, Number, exact_text
+from cmarl_opt._base.options import non_negative, tolerance_option
+from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._model.game import Game
+from cmarl_opt._model.policy import JointPolicy, Policy
+from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._model.reductions import centralised, scalarised
+
+from .result import Result
+from .solve import certified, solve
+
+
+@dataclass(frozen=True)
+class DualValue:
+    value: Interval
+    """g(λ), proved."""
+    policy: Policy
+    """A policy of the class whose Lagrangian lies in `value`. Without ties it is deterministic."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"value": self.value.to_json(), "policy": self.policy.to_json()}
+
+
+@dataclass(frozen=True)
+class DualMinimum:
+    value: Interval
+    """min g, proved; −inf if not even a mixture of the class's policies is feasible."""
+    multipliers: tuple[Fraction, ...] | None
+    joint_policy: JointPolicy | None
+    """None for a class with ties."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "value": self.value.to_json(),
+            "multipliers": self.multipliers and list(map(exact_text, self.multipliers)),
+            "joint_policy": self.joint_policy and self.joint_policy.to_json(),
+        }
+
+
+def dual_function(
+    game: GameSource,
+    multipliers: Iterable[Number],
+    *,
+    policies: Policies = (),
+    tol: Number | None = None,
+) -> DualValue:
+    """g at one multiplier per constraint, with a policy that attains it. Options are `solve`'s."""
+    space, budget = PolicySpace(as_game(game), policies), Budget(math.inf)
+    weights = checked_multipliers(space.game, multipliers)
+    with budget.interruptible():
+        value, policy = lagrangian_maximum(space, weights, tolerance_option(tol), budget)
+    if policy is None:  # Only Ctrl-C keeps a game without constraints from having a policy.
+        raise KeyboardInterrupt
+    return DualValue(value, policy)
+
+
+def minimise_dual(
+    game: GameSource, *, policies: Policies = (), tol: Number | None = None
+) -> DualMinimum:
+    """The dual value and its multipliers. Without ties, the optimum is not searched for."""
+    space = PolicySpace(as_game(game), policies)
+    if space.policy_class.tied:
+        result = solve(space.game, policies=space.words, tol=tol)
+    else:
+        result = solve(centralised(space.game), tol=tol)
+    return DualMinimum(result.dual, result.multipliers, result.joint_policy)
+
+
+def duality_gap(
+    game: GameSource, *, policies: Policies = (), tol: Number | None = None
+) -> Interval | None:
+    """dual − optimum, proved; None if not even a mixture of the class's policies is feasible."""
+    return solve(game, policies=policies, tol=tol).gap
+
+
+def lagrangian_maximum(
+    space: PolicySpace, multipliers: Sequence[Fraction], asked: Fraction | None, budget: Budget
+) -> tuple[Interval, Policy | None]:
+    result = _unconstrained(space, [1, *multipliers], asked, budget)
+    return result.optimum + -sum(map(mul, multipliers, space.game.floors), ZERO), result.policy
+
+
+def signal_extremes(
+    game: Game, k: int, budget: Budget | None = None, policies: Policies = ()
+) -> tuple[Interval, Interval]:
+    """The least and the most that constraint k's signal can reach, with no constraint in force."""
+    space, budget = PolicySpace(game, policies), budget or Budget(math.inf)
+    own = [game.constraints[k].sign * (i == k + 1) for i in range(len(game.constraints) + 1)]
+    with budget.interruptible():
+        high = _unconstrained(space, own, None, budget.part(0.5))
+        negated_low = _unconstrained(space, [-weight for weight in own], None, budget.part())
+    return -negated_low.optimum, high.optimum
+
+
+def checked_multipliers(game: Game, multipliers: Iterable[Number]) -> list[Fraction]:
+    if isinstance(multipliers, str) or not isinstance(multipliers, Iterable):
+        raise InputError(f"expected a list of multipliers, not {brief(multipliers)}")
+    weights = [non_negative("multiplier", value) for value in multipliers]
+    if len(weights) != len(game.constraints):
+        raise InputError(
+            f"expected {len(game.constraints)} multipliers, one per constraint, not {len(weights)}"
+        )
+    return weights
+
+
+def _unconstrained(
+    space: PolicySpace, weights: Sequence[Fraction | int], asked: Fraction | None, budget: Budget
+) -> Result:
+    """The best of the class for Σ weights[k] r_k. Without ties, any such class has the same."""
+    words = space.words if space.policy_class.tied else ()
+    return certified(PolicySpace(scalarised(space.game, weights), words), asked, budget)

@@ -1,0 +1,170 @@
+"""Why a result is what it is: the reach of each signal, and what a shared coin would buy."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from cmarl_opt._base.budget import Budget, Stopped
+from cmarl_opt._base.errors import InputError, brief
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.numbers import exact_text, rational
+from cmarl_opt._base.options import seconds_option
+from cmarl_opt._model.game import Game
+from cmarl_opt._model.lottery import deterministic_parts
+from cmarl_opt._model.policy import Policy, by_step, correlation, presented
+from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._reports.blocks import Block, Reportable, Table
+from cmarl_opt._reports.wording import (
+    MOST_ROWS,
+    by_point,
+    class_name,
+    class_policy_blocks,
+    joint_names,
+    limit_text,
+    listed,
+    point_name,
+    probability_text,
+)
+
+from .dual import signal_extremes
+from .result import Result
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A policy, and the probability that the shared coin picks it."""
+
+    weight: Fraction | float
+    actions: tuple[tuple[Any, ...], ...]
+    """[agent][state], or [agent][t][state], for a class without ties; otherwise empty."""
+    policy: Policy | None = None
+    """For a class with ties, whose policies may randomise."""
+
+    def to_json(self) -> dict[str, Any]:
+        weight = self.weight if isinstance(self.weight, float) else exact_text(self.weight)
+        if self.policy is None:
+            return {"weight": weight, "actions": self.actions}
+        return {"weight": weight, "policy": self.policy.to_json()}
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Reportable):
+    game: Game
+    ranges: tuple[Interval, ...]
+    """If the game is infeasible: the values that each constraint's signal can reach on its own."""
+    correlation_helps: bool
+    """Whether the dual is proved to lie above the optimum."""
+    correlated_states: tuple[str, ...]
+    """If it does, in a class without ties: where the relaxation's policy is not a product."""
+    mixture: tuple[Draw, ...]
+    """If it does: at most K + 1 policies of the class whose mixture reaches the dual value."""
+    policies: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        ranges = zip(self.game.constraints, self.ranges, strict=False)
+        return {
+            "ranges": [{"name": c.name} | reach.to_json() for c, reach in ranges],
+            "correlation_helps": self.correlation_helps,
+            "correlated_states": list(self.correlated_states),
+            "mixture": [draw.to_json() for draw in self.mixture],
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        if self.ranges:
+            yield from self._range_blocks()
+        if self.mixture and self.mixture[0].policy:
+            yield (
+                f"Drawing one of these {class_name(self.policies, self.game.horizon)} with a "
+                "shared coin, before play starts, reaches the lower end of the dual."
+            )
+            for draw in self.mixture:
+                yield f"With probability {probability_text(draw.weight)}:"
+                space = PolicySpace(self.game, self.policies)
+                yield from class_policy_blocks(space, draw.policy or ())
+        elif self.mixture:
+            where = f"States where the relaxation correlates: {listed(self.correlated_states)}. "
+            yield (
+                f"{where if self.correlated_states else ''}Drawing one of these deterministic "
+                "policies with a shared coin, before play starts, reaches the dual value:"
+            )
+            yield self._mixture_table()
+
+    def _range_blocks(self) -> Iterator[Block]:
+        rows = [
+            [c.name, limit_text(c.sense, c.limit), "{} to {}".format(*reach.outward())]
+            for c, reach in zip(self.game.constraints, self.ranges, strict=True)
+        ]
+        if self.game.horizon:
+            yield "Limits are on the discounted sum over a whole episode, not on each step."
+        else:
+            yield "Limits are on the discounted sum: divide a limit per step by 1 − discount."
+        yield Table(["constraint", "limit", "reachable range"], rows)
+        yield (
+            "Correlation would help: agents that share a coin can meet the constraints."
+            if self.correlation_helps
+            else "Correlation would not help."
+        )
+
+    def _mixture_table(self) -> Table:
+        """The points at which the policies differ."""
+        game, names = self.game, joint_names(self.game)
+        plays = np.array(
+            [
+                np.ravel_multi_index(
+                    np.reshape(draw.actions, (len(game.agents), -1)), game.action_counts
+                )
+                for draw in self.mixture
+            ]
+        ).T
+        differing = np.flatnonzero(np.ptp(plays, axis=1))[:MOST_ROWS].tolist()
+        rows = [[point_name(game, x), *(names[joint] for joint in plays[x])] for x in differing]
+        weights = [f"with probability {probability_text(draw.weight)}" for draw in self.mixture]
+        return Table(["state", *weights], rows)
+
+
+def explain(result: Result, *, time_limit: float | None = None) -> Explanation:
+    """Explain an infeasible game or a positive gap. For any other result it is empty.
+
+    At `time_limit` seconds or on Ctrl-C, the ranges stay wider and the mixture may be left out.
+    """
+    if not isinstance(result, Result):
+        raise InputError(f"expected the result of solve, not {brief(result)}")
+    game, budget = result.game, Budget(seconds_option(time_limit))
+    space = PolicySpace(game, result.policies)
+    helps = result.dual.lower > result.optimum.upper
+    ranges: list[Interval] = []
+    correlated: tuple[str, ...] = ()
+    mixture: tuple[Draw, ...] = ()
+    with budget.interruptible(), suppress(Stopped):
+        for k in range(len(game.constraints) if result.optimum.upper == -math.inf else 0):
+            part = budget.part(1 / (len(game.constraints) - k + 1))
+            least, most = signal_extremes(game, k, part, result.policies)
+            ranges.append(Interval(least.lower, most.upper))
+        if helps and space.policy_class.tied:
+            mixture = tuple(
+                Draw(
+                    rational(part["weight"]), (), presented(game, Policy.from_json(part["policy"]))
+                )
+                for part in result.certificate["dual"]["mixture"]
+            )
+        elif helps and result.joint_policy:
+            table = by_point(result.joint_policy.table)
+            correlated = tuple(point_name(game, x) for x in _correlated_points(game, table))
+            mixture = tuple(_draw(game, *part) for part in deterministic_parts(game, table, budget))
+    return Explanation(game, tuple(ranges), helps, correlated, mixture, result.policies)
+
+
+def _correlated_points(game: Game, table: Any) -> list[int]:
+    return [x for x, row in enumerate(table) if 1 not in row and correlation(game, row)]
+
+
+def _draw(game: Game, weight: Fraction | float, choices: Any) -> Draw:
+    own: Any = (
+        tuple(actions.tolist()) for actions in np.unravel_index(choices, game.action_counts)
+    )
+    return Draw(weight, tuple(by_step(game, actions) for actions in own))

@@ -1,0 +1,196 @@
+"""What a checked certificate says. Every bound here comes from claims that the checker accepted."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+
+from cmarl_opt._base.interval import Interval
+from cmarl_opt._base.numbers import ZERO, decimal_text, exact_text
+from cmarl_opt._formats.files import PathLike, write_json
+from cmarl_opt._model.game import Game, Sense
+from cmarl_opt._model.policy import JointPolicy, Policy
+from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._reports.blocks import Block, Reportable, Table
+from cmarl_opt._reports.wording import (
+    class_name,
+    class_policy_blocks,
+    class_sentence,
+    constraint_blocks,
+    counted,
+    game_summary,
+)
+
+Status = Literal["optimal", "infeasible", "stopped"]
+
+
+@dataclass(frozen=True, repr=False)
+class Verified(Reportable):
+    """Proved intervals for the optimum over a class of policies, and for that class's dual."""
+
+    optimum: Interval
+    dual: Interval
+    policies: tuple[str, ...] = field(default=(), kw_only=True)
+    """The words that name the class of policies; none for the default class."""
+    horizon: int | None = field(default=None, kw_only=True)
+    """The game's."""
+
+    @property
+    def gap(self) -> Interval | None:
+        """dual − optimum; None where both are −inf, or may be."""
+        if self.optimum.upper > -math.inf and self.dual.upper > -math.inf:
+            return excess(self.dual, self.optimum)
+        return Interval(math.inf, math.inf) if self.dual.lower > -math.inf else None
+
+    def status_at(self, tolerance: Fraction) -> Status:
+        """The status that these bounds earn at a tolerance."""
+        if min(self.optimum.upper, self.dual.upper) == -math.inf:
+            return "infeasible"
+        settled = self.gap is not None and max(self.optimum.width, self.gap.width) <= tolerance
+        return "optimal" if settled else "stopped"
+
+    def to_json(self) -> dict[str, Any]:
+        gap = self.gap and self.gap.to_json()
+        return {
+            "optimum": self.optimum.to_json(),
+            "dual": self.dual.to_json(),
+            "gap": gap,
+            "policies": list(self.policies),
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        yield "Accepted: the checker has verified these claims in exact arithmetic."
+        yield from self._answer()
+
+    def _answer(self) -> Iterator[Block]:
+        claims = {"optimum": self.optimum, "dual": self.dual, "gap": self.gap}
+        rows = [
+            [name, str(claim or "undefined"), standing(claim)] for name, claim in claims.items()
+        ]
+        yield Table(["", "", ""], rows)
+        yield class_sentence(self.policies, self.horizon)
+
+
+@dataclass(frozen=True)
+class ConstraintBounds:
+    """A constraint under a result's policy, in the user's own sign. Slack ≥ 0 means met."""
+
+    name: str
+    sense: Sense
+    limit: Fraction
+    value: Interval
+    slack: Interval
+
+    def to_json(self) -> dict[str, Any]:
+        bounds = {"value": self.value.to_json(), "slack": self.slack.to_json()}
+        return {"name": self.name, self.sense: exact_text(self.limit)} | bounds
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Verified):
+    """The answer of `solve`."""
+
+    game: Game
+    tolerance: Fraction
+    status: Status
+    reason: str | None
+    """Why the status is `stopped`."""
+    policy: Policy | None
+    """Exactly feasible, and worth at least `optimum.lower`."""
+    nearest_policy: Policy | None
+    """If no feasible policy is known, the one found that misses its limits least."""
+    constraints: tuple[ConstraintBounds, ...]
+    """Under `policy`, or else under `nearest_policy`."""
+    multipliers: tuple[Fraction, ...] | None
+    """λ ≥ 0 at which the dual function is at most `dual.upper`."""
+    joint_policy: JointPolicy | None
+    """Correlated play that is feasible and worth at least `dual.lower`; None if rows are tied."""
+    certificate: dict[str, Any]
+    nodes: int
+    seconds: float
+
+    def save_certificate(self, path: PathLike) -> None:
+        """Write the proof as `.json` or `.json.gz`."""
+        write_json(path, self.certificate)
+
+    def to_json(self) -> dict[str, Any]:
+        document = {"status": self.status} | super().to_json()
+        if self.reason:
+            document["reason"] = self.reason
+        document["policy"] = self.policy and self.policy.to_json()
+        if self.nearest_policy:
+            document["nearest_policy"] = self.nearest_policy.to_json()
+        return document | {
+            "constraints": [c.to_json() for c in self.constraints],
+            "multipliers": self.multipliers and list(map(exact_text, self.multipliers)),
+            "tolerance": exact_text(self.tolerance),
+            "nodes": self.nodes,
+            "seconds": round(self.seconds, 3),
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        policies = class_name(self.policies, self.horizon)
+        yield {
+            "optimal": "Optimal.",
+            "infeasible": f"Infeasible: no {policies} meet the constraints.",
+            "stopped": f"Stopped: {self.reason}. The bounds are still proved.",
+        }[self.status]
+        yield from self._answer()
+        if self.status == "stopped" and self.policies:
+            yield self._advice()
+        if self.nearest_policy:
+            yield "The nearest policy found, which is not known to be feasible:"
+        if policy := self.policy or self.nearest_policy:
+            yield from constraint_blocks(self.game, self.constraints)
+            yield from class_policy_blocks(PolicySpace(self.game, self.policies), policy)
+        yield (
+            f"{game_summary(self.game)}. The checker accepted the proof "
+            f"({counted(self.nodes, 'node')}, {self.seconds:.2f} s)."
+        )
+
+    def _advice(self) -> str:
+        """What would help a class that did not close."""
+        space = PolicySpace(self.game, self.policies)
+        rows = space.available[np.unique(space.rows[:, space.points])]
+        narrower = [word for word in ("deterministic", "shared") if word not in self.policies]
+        if "deterministic" in self.policies:
+            size = f"This class chooses an action in {counted(len(rows), 'situation')}."
+        else:
+            size = (
+                f"This class has {int(rows.sum()) - len(rows):,} free probabilities, and proofs "
+                "get slow past about a dozen."
+            )
+        remedies = ["more time", "a wider tolerance", "fewer observations or actions"]
+        remedies += [f"the narrower class with `{word}` added" for word in narrower[:1]]
+        return f"{size} What would help: {', '.join(remedies[:-1])}, or {remedies[-1]}."
+
+
+def excess(high: Interval, low: Interval) -> Interval:
+    """high − low, for two quantities of which `high` is known to be no less. Uppers are finite."""
+    unbounded = isinstance(low.lower, float) or isinstance(high.upper, float)
+    known = isinstance(high.lower, Fraction) and isinstance(low.upper, Fraction)
+    return Interval(
+        max(high.lower - low.upper, ZERO) if known else ZERO,
+        math.inf if unbounded else high.upper - low.lower,
+    )
+
+
+def standing(claim: Interval | None) -> str:
+    if claim is None:
+        return ""
+    if not claim.exact:
+        return f"proved, width {decimal_text(claim.width, 'up', 2)}"
+    return "exact"
+
+
+def constraint_bounds(game: Game, values: list[Interval]) -> tuple[ConstraintBounds, ...]:
+    """The checker's bounds on V_1 … V_K, put back into the user's signs."""
+    return tuple(
+        ConstraintBounds(
+            c.name, c.sense, c.limit, value if c.sign > 0 else -value, value + -c.sign * c.limit
+        )
+        for c, value in zip(game.constraints, values[1:], strict=False)
+    )

@@ -1,0 +1,124 @@
+"""Certify many games, keeping a certificate each, from which an interrupted batch resumes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cmarl_opt._base.errors import InputError, brief, located
+from cmarl_opt._base.numbers import Number
+from cmarl_opt._base.options import (
+    callback_option,
+    list_option,
+    path_option,
+    seconds_option,
+    tolerance_option,
+)
+from cmarl_opt._formats.files import PathLike
+from cmarl_opt._formats.storage import GameSource, as_game, short_name
+from cmarl_opt._model.game import Game
+from cmarl_opt._model.policy_class import Policies, PolicyClass, PolicySpace
+from cmarl_opt._reports.blocks import Block, Reportable
+from cmarl_opt._reports.wording import class_sentence
+
+from . import tables
+from .jobs import Done, Job, Outcome
+from .shelf import Shelf
+from .workers import Workers
+
+
+@dataclass(frozen=True, repr=False)
+class Batch(Reportable):
+    games: dict[str, Outcome]
+    """By name, in the order given."""
+    policies: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        games = [{"name": name} | o.to_json() for name, o in self.games.items()]
+        return {"policies": list(self.policies), "games": games}
+
+    def to_csv(self) -> str:
+        return tables.as_csv("game", self.games.items())
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs the booktabs package."""
+        return tables.as_latex("game", self.games.items())
+
+    def blocks(self) -> Iterator[Block]:
+        counts = Counter(outcome.status for outcome in self.games.values())
+        yield from tables.blocks("game", self.games.items())
+        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+        timed = " In a game with a horizon they may instead depend on the step."
+        yield f"{tally}. {class_sentence(self.policies, None)}" + timed * (
+            "stationary" not in self.policies
+        )
+
+
+def batch(
+    games: Iterable[GameSource] | Mapping[str, GameSource],
+    folder: PathLike,
+    *,
+    policies: Policies = (),
+    tol: Number | None = None,
+    time_limit: float | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Batch:
+    """Certify each game into `folder` as `NAME.certificate.json.gz`.
+
+    A game's name is its key, its file's name or its own. A class of `policies` adds its words, as
+    in `NAME+local+shared`. A certificate already there is reused if it verifies, is about the game
+    and meets the tolerance. Otherwise the game is solved, and the better of each bound is kept.
+    The other options are those of `sweep`.
+    """
+    tolerance, seconds = tolerance_option(tol), seconds_option(time_limit)
+    pool, progress = Workers(executor, workers), callback_option("progress", progress)
+    words, sources = PolicyClass.named(policies).words, _named(games)
+    shelf = Shelf(folder)
+    outcomes: dict[int, Outcome] = {}
+
+    def finish(done: Done) -> None:
+        key, outcome, certificate = done
+        try:
+            if certificate:
+                shelf.put(sources[key][0], certificate)
+        except InputError as error:
+            outcome = replace(outcome, status="failed", reason=str(error))
+        outcomes[key] = outcome
+        if progress:
+            progress(len(outcomes), len(sources))
+
+    def jobs() -> Iterator[Job]:
+        for key, (name, source) in enumerate(sources):
+            try:
+                space = PolicySpace(as_game(source), words)
+                stored = shelf.get(name, space.words)
+            except InputError as error:
+                finish(Done(key, Outcome("failed", reason=str(error))))
+                continue
+            yield Job(key, space.game, space.words, tolerance, seconds, True, stored)
+
+    unfinished = pool.run(jobs(), finish)
+    return Batch({name: outcomes.get(i, unfinished) for i, (name, _) in enumerate(sources)}, words)
+
+
+def _named(games: Iterable[GameSource] | Mapping[str, GameSource]) -> list[tuple[str, GameSource]]:
+    if isinstance(games, str | Path | Game):
+        raise InputError("expected a list of games, not a single one")
+    if isinstance(games, Mapping):
+        named = [(str(name), source) for name, source in games.items()]
+    else:
+        with located("games"):
+            named = [(_name(source), source) for source in list_option(games)]
+    # Some file systems ignore case.
+    for name, count in Counter(name.casefold() for name, _ in named).most_common(1):
+        if count > 1:
+            raise InputError(f"{count} games are named {brief(name)}; each needs a name of its own")
+    return named
+
+
+def _name(source: GameSource) -> str:
+    return source.name if isinstance(source, Game) else short_name(path_option("a game", source))

@@ -1,0 +1,116 @@
+"""What each restriction costs: the optimum, dual and gap of every class that suits a game."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.numbers import Number
+from cmarl_opt._base.options import callback_option, seconds_option, tolerance_option
+from cmarl_opt._formats.files import PathLike
+from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._model.game import Game
+from cmarl_opt._reports.blocks import Block, Reportable
+from cmarl_opt._reports.wording import game_summary
+
+from . import tables
+from .climb import Climb, Words, suitable_classes
+from .jobs import Outcome
+from .shelf import Shelf
+
+_MEANINGS = {
+    "local": "`local` agents see only their own observation",
+    "shared": "`shared` ones all play the same policy",
+    "stationary": "`stationary` ones do not see the step",
+    "deterministic": "`deterministic` ones never randomise",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Ladder(Reportable):
+    game: Game
+    correlated: Outcome
+    """The best that agents with a shared coin can do. It is the dual of the default class."""
+    classes: dict[Words, Outcome]
+    """By their words, the widest first; `()` is the default class."""
+    rests_on: dict[Words, tuple[Words, ...]]
+    """For each class, the classes whose certificates prove its bounds."""
+    certificates: dict[Words, dict[str, Any]]
+    """For each class that was searched in time."""
+    left_out: dict[Words, str]
+    """The classes that this game cannot have, and why."""
+    unsaved: tuple[str, ...] = ()
+    """Why any certificate could not be written."""
+
+    def to_json(self) -> dict[str, Any]:
+        classes = [
+            {"policies": list(words)}
+            | outcome.to_json()
+            | {"rests_on": list(map(list, self.rests_on[words]))}
+            for words, outcome in self.classes.items()
+        ]
+        return {
+            "classes": classes,
+            "correlated": self.correlated.to_json(),
+            "left_out": [{"policies": list(w), "reason": why} for w, why in self.left_out.items()],
+        }
+
+    def to_csv(self) -> str:
+        return tables.as_csv("policies", self._rows(","))
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs the booktabs package."""
+        return tables.as_latex("policies", self._rows(", "))
+
+    def _rows(self, separator: str) -> list[tuple[str, Outcome]]:
+        named = [(separator.join(w) or "independent", row) for w, row in self.classes.items()]
+        return [("correlated", self.correlated), *named]
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"{game_summary(self.game)}."
+        yield from tables.blocks("policies", self._rows(", "))
+        used = [text for word, text in _MEANINGS.items() if any(word in w for w in self.classes)]
+        yield (
+            "`correlated` agents share a coin. In the other rows they act independently, on the "
+            f"whole state unless a word says less: {', '.join(used)}. A row's dual is the best "
+            "shared-coin mixture of its policies, and its gap is the dual less the optimum."
+        )
+        if any(sources != (words,) for words, sources in self.rests_on.items()):
+            yield "Some bounds come from a wider or narrower class's proof; the JSON says which."
+        for words, reason in self.left_out.items():
+            if not any(set(other) < set(words) for other in self.left_out):
+                yield f"Left out: {reason}."
+
+
+def ladder(
+    game: GameSource,
+    *,
+    tol: Number | None = None,
+    time_limit: float | None = None,
+    certificates: PathLike | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Ladder:
+    """Certify the game for every class of policies that suits it.
+
+    `time_limit` is for all classes together. At that time or on Ctrl-C, the classes that are still
+    open are `stopped`, with proved bounds. `certificates` is a folder that gets a proof per class,
+    and that a later call resumes from, as in `batch`. `progress` is told (done, total).
+    """
+    asked, seconds = tolerance_option(tol), seconds_option(time_limit)
+    game, progress = as_game(game), callback_option("progress", progress)
+    shelf = None if certificates is None else Shelf(certificates)
+    budget = Budget(seconds)
+    spaces, left_out = suitable_classes(game)
+    climb = Climb(spaces, asked, shelf)
+    with budget.interruptible():
+        climb.run(budget, progress)
+    rows = {words: climb.row(words) for words in spaces}
+    return Ladder(
+        game=game,
+        correlated=climb.correlated(),
+        classes={words: row.outcome for words, row in rows.items()},
+        rests_on={words: row.rests_on for words, row in rows.items()},
+        certificates={words: proof.certificate for words, proof in climb.proofs.items()},
+        left_out=left_out,
+        unsaved=tuple(climb.unsaved),
+    )

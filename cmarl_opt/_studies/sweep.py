@@ -1,0 +1,142 @@
+"""The optimum, the dual and the gap as one limit moves."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal
+
+from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.errors import InputError, located
+from cmarl_opt._base.limits import check_limit
+from cmarl_opt._base.numbers import Number, decimal_text, exact_text, rational, short_text
+from cmarl_opt._base.options import (
+    callback_option,
+    count_option,
+    list_option,
+    seconds_option,
+    tolerance_option,
+)
+from cmarl_opt._deriving.derive import constraint_index, with_limit
+from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._model.game import Constraint, Game
+from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._reports.blocks import Block, Reportable
+from cmarl_opt._reports.wording import class_sentence, game_summary
+from cmarl_opt._solving.dual import signal_extremes
+
+from . import tables
+from .jobs import Done, Job, Outcome
+from .workers import Workers
+
+MAX_POINTS = 100_000
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(Reportable):
+    game: Game
+    constraint: Constraint
+    points: dict[Fraction, Outcome]
+    """By limit, in increasing order."""
+    policies: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        points = [{"limit": exact_text(limit)} | o.to_json() for limit, o in self.points.items()]
+        return {
+            "constraint": self.constraint.name,
+            "sense": self.constraint.sense,
+            "policies": list(self.policies),
+            "points": points,
+        }
+
+    def to_csv(self) -> str:
+        return tables.as_csv("limit", self.points.items())
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs the booktabs package."""
+        return tables.as_latex(self._heading, self.points.items())
+
+    @property
+    def _heading(self) -> str:
+        return f"{self.constraint.name} {self.constraint.sense.replace('_', ' ')}"
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"{game_summary(self.game)}."
+        yield from tables.blocks(self._heading, ((_label(x), o) for x, o in self.points.items()))
+        yield class_sentence(self.policies, self.game.horizon)
+
+
+def sweep(
+    game: GameSource,
+    constraint: str,
+    limits: Iterable[Number] | None = None,
+    *,
+    start: Number | None = None,
+    stop: Number | None = None,
+    points: int = 21,
+    policies: Policies = (),
+    tol: Number | None = None,
+    time_limit: float | None = None,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Sweep:
+    """Certify the game at each of `limits` for the named constraint.
+
+    By default they are `points` even steps from `start` to `stop`, which in turn default to the
+    least and the most that the signal can reach. `tol` and `time_limit` apply to each point. The
+    work runs on `executor`, or else on `workers` local processes. `progress` is told (done, total).
+    On Ctrl-C the points that have not finished are `stopped`.
+    """
+    game, tolerance, seconds = as_game(game), tolerance_option(tol), seconds_option(time_limit)
+    k, words = constraint_index(game, constraint), PolicySpace(game, policies).words
+    pool, progress = Workers(executor, workers), callback_option("progress", progress)
+    if limits is None:
+        check_limit(count_option("points", points, 2), MAX_POINTS, "points")
+        limits = _even_steps(game, k, start, stop, points, Budget(seconds))
+    elif start is not None or stop is not None:
+        raise InputError("give either the limits or the ends of a range, not both")
+    with located("limits"):
+        ordered = sorted(set(map(rational, list_option(limits))))
+
+    outcomes: dict[int, Outcome] = {}
+
+    def finish(done: Done) -> None:
+        outcomes[done.key] = done.outcome
+        if progress:
+            progress(len(outcomes), len(ordered))
+
+    games = (with_limit(game, constraint, limit) for limit in ordered)
+    unfinished = pool.run(
+        (Job(i, g, words, tolerance, seconds) for i, g in enumerate(games)), finish
+    )
+    rows = {limit: outcomes.get(i, unfinished) for i, limit in enumerate(ordered)}
+    return Sweep(game, game.constraints[k], rows, words)
+
+
+def _even_steps(
+    game: Game, k: int, start: Number | None, stop: Number | None, points: int, budget: Budget
+) -> list[Fraction]:
+    if start is None or stop is None:
+        least, most = signal_extremes(game, k, budget)
+        if budget.interrupted:
+            raise KeyboardInterrupt
+        # If time ran out before any policy was found, the outer bound stands in.
+        low = least.upper if least.upper < math.inf else least.lower
+        high = most.lower if most.lower > -math.inf else most.upper
+        start = _short(Fraction(low), "up") if start is None else start
+        stop = _short(Fraction(high), "down") if stop is None else stop
+    with located("range"):
+        first, last = rational(start), rational(stop)
+    return [first + (last - first) * Fraction(i, points - 1) for i in range(points)]
+
+
+def _short(end: Fraction, inward: Literal["up", "down"]) -> Fraction:
+    """An end of the reachable range, rounded if it is long so that it can still be reached."""
+    return end if end.denominator < 10**4 else rational(decimal_text(end, inward, 6))
+
+
+def _label(limit: Fraction) -> str:
+    text = decimal_text(limit)
+    return text if rational(text) == limit else short_text(limit)
