@@ -1,4 +1,4 @@
-"""Check a `cmarl-certificate/1` or `/2` in exact arithmetic, with the standard library alone.
+"""Check a `cmarl-certificate/1`, `/2` or `/3` in exact arithmetic, with the standard library.
 
     python checker.py CERTIFICATE [GAME]      exit 0: accepted, 1: rejected, 2: unreadable
 
@@ -45,19 +45,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache, cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 from itertools import chain, compress, islice, product, repeat
 from math import gcd, inf, lcm, prod
 from operator import add, and_, itemgetter, lshift, mul, or_, sub
 from typing import Any, NamedTuple, TypeVar
 
 GAME_FORMATS = ("cmarl-game/1", "cmarl-game/2")
-CERTIFICATE_FORMATS = ("cmarl-certificate/1", "cmarl-certificate/2")
+CERTIFICATE_FORMATS = ("cmarl-certificate/1", "cmarl-certificate/2", "cmarl-certificate/3")
 WORDS = ("local", "shared", "stationary", "deterministic")
 KEYS = {  # For each kind of object: required, optional, and optional since version 2.
     "the certificate": (("format", "game", "optimum", "dual"), (), ("policies",)),
     "the proof": (("lower", "upper", "tree"), ("policy", "potentials"), ()),
-    "the proof of a tied class": (("lower", "upper", "tree"), (), ("mixture",)),
+    "the proof of a tied class": (("lower", "upper"), (), ("tree", "mixture")),
     "a part of the mixture": (("weight", "policy", "potentials"), (), ()),
     "a split": (("split",), ("at",), ("alike",)),
     "a leaf": (("multipliers", "potential"), ("infeasible",), ("slopes", "prices")),
@@ -89,6 +89,7 @@ Bound = Fraction | float  # A float is always an infinity.
 Bounds = tuple[Bound, Bound]
 Allowed = tuple[tuple[bool, ...], ...]  # [agent][action]: whether it is available.
 Form = tuple[tuple[int, ...], tuple[int, ...]]  # Positions in increasing order, and coefficients.
+Operands = list[int] | dict[int, int]  # [position]
 
 
 class Rejected(Exception):
@@ -158,10 +159,6 @@ class Game:
     labels: list[list[str] | None] = field(compare=False)  # [agent][state]
 
     @cached_property
-    def point_count(self) -> int:
-        return len(self.tables) * (self.horizon or 1)
-
-    @cached_property
     def agent_count(self) -> int:
         return len(self.allowed[0])
 
@@ -186,8 +183,8 @@ class Game:
 
     @cached_property
     def reachable(self) -> list[int]:
-        """The points that a chain of available actions leads to."""
-        return self.reached(lambda point: self.table(point).forms)
+        """The points that a chain of available actions leads to, in increasing order."""
+        return sorted(self.reached(lambda point: self.table(point).forms))
 
     @cached_property
     def last_table(self) -> Callable[[int], StateTable]:
@@ -210,13 +207,6 @@ class Game:
         step, state = divmod(point, len(self.tables))
         return self.last_table(state) if step + 1 == self.horizon else self.tables[state]
 
-    def available(self, point: int) -> Allowed:
-        return self.allowed[point % len(self.allowed)]
-
-    def available_to(self, agent: int) -> list[tuple[bool, ...]]:
-        """[point][action]"""
-        return [allowed[agent] for allowed in self.allowed] * (self.horizon or 1)
-
     def successors(self, point: int, forms: Iterable[Form]) -> list[int]:
         """The points that these forms of `point` lead to."""
         states, signals = len(self.tables), len(self.limits) + 1
@@ -234,73 +224,122 @@ class Game:
                     queue.append(successor)
         return queue
 
-    def at_start(self, vector: Sequence[int]) -> int:
-        """ρ·vector, times the scale of `offsets`."""
-        return sum(map(mul, self.offsets[0], map(vector.__getitem__, self.initial)))
-
-    def operands(self, weights: list[int], u: list[int]) -> list[list[int]]:
-        """[step]: what a form's positions refer to: (w, λ, γ·u of the next step), times bottom.
-
-        So  form · operands = (d(x,a) + u(x)) · table.scale · bottom.
-        """
-        top, bottom = self.discount.as_integer_ratio()
-        weights, states = [w * bottom for w in weights], len(self.tables)
-        u = u if top == 1 else [top * entry for entry in u]
-        if self.horizon is None:
-            return [weights + u]
-        return [weights + u[t * states : (t + 1) * states] for t in range(1, self.horizon + 1)]
-
 
 def single_agent(game: Game) -> Game:
     """The same game for one agent who chooses the joint action."""
     joint = cache(lambda allowed: (tuple(map(all, product(*allowed))),))
-    return replace(game, allowed=list(map(joint, game.allowed)), labels=[None])
+    single = replace(game, allowed=list(map(joint, game.allowed)), labels=[None])
+    vars(single).update(reachable=game.reachable, last_table=game.last_table)  # Both stay valid.
+    return single
 
 
 @dataclass(frozen=True)
 class PolicyClass:
-    """The policies that a proof is about. A *row* is one distribution over an agent's actions."""
+    """The policies that a proof is about, over the points as the certificate numbers them.
+
+    A *row* is one distribution over an agent's actions.
+    """
 
     game: Game
     words: tuple[str, ...] = ()
     version: int = 2
 
-    @property
+    @cached_property
     def tied(self) -> bool:
         return bool(set(self.words) - {"deterministic"})
 
     @cached_property
     def points(self) -> Sequence[int]:
-        """The points at which a leaf must bound d."""
-        return range(self.game.point_count) if self.version == 1 else self.game.reachable
+        """[x]: the game's point that the certificate calls x."""
+        game = self.game
+        return game.reachable if self.version > 2 else range(len(game.tables) * (game.horizon or 1))
+
+    @cached_property
+    def numbers(self) -> dict[int, int]:
+        """The inverse of `points`."""
+        return dict(zip(self.points, range(len(self.points))))
+
+    @cached_property
+    def counted(self) -> Sequence[int]:
+        """The x at which a leaf must bound d."""
+        return self.game.reachable if self.version == 2 else range(len(self.points))
+
+    @cached_property
+    def steps(self) -> list[int]:
+        states = len(self.game.tables)
+        return [point // states for point in self.points]
+
+    @cached_property
+    def states(self) -> list[int]:
+        states = len(self.game.tables)
+        return [point % states for point in self.points]
+
+    @cached_property
+    def tables(self) -> list[StateTable]:
+        return list(map(self.game.table, self.points))
+
+    @cached_property
+    def available(self) -> list[Allowed]:
+        return list(map(self.game.allowed.__getitem__, self.states))
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [bisect_left(self.points, state) for state in self.game.initial]
 
     @cached_property
     def rows(self) -> list[Sequence[int]]:
-        """[agent][point]: the number of the row that is played."""
-        game, count = self.game, self.game.point_count
+        """[agent][x]: the number of the row that is played."""
+        count = len(self.points)
         if not self.tied:
-            return [range(m * count, (m + 1) * count) for m in range(game.agent_count)]
-        local, shared, stationary = (word in self.words for word in WORDS[:3])
-        steps = [0 if stationary else t for t in range(game.horizon or 1)]
+            return [range(m * count, (m + 1) * count) for m in range(self.game.agent_count)]
+        return self.tied_rows(
+            [0] * count if "stationary" in self.words else self.steps, self.states
+        )
+
+    def tied_rows(self, steps: Sequence[int], states: Sequence[int]) -> list[Sequence[int]]:
+        """[agent]: a number for its row at each of these steps and states."""
         numbers: dict[tuple[int, int, str | int], int] = {}
         rows: list[Sequence[int]] = []
-        for m, labels in enumerate(game.labels):
+        for m, labels in enumerate(self.game.labels):
             # An agent that sees the state has its index as a label, which equals no text.
-            seen: Sequence[str | int] = labels if local and labels else range(len(game.tables))
-            keys = product([0 if shared else m], steps, seen)
+            seen = map(labels.__getitem__, states) if labels and "local" in self.words else states
+            keys = zip(repeat(0 if "shared" in self.words else m), steps, seen)
             rows.append([numbers.setdefault(key, len(numbers)) for key in keys])
         return rows
 
-    def boxes_at(self, boxes: Boxes, point: int) -> list[Box]:
+    def boxes_at(self, boxes: Boxes, x: int) -> list[Box]:
         """[agent]: the box of the row that it plays at a point."""
-        pairs = zip(self.rows, self.game.available(point))
-        return [boxes.get(rows[point]) or whole_box(allowed) for rows, allowed in pairs]
+        pairs = zip(self.rows, self.available[x])
+        return [boxes.get(rows[x]) or whole_box(allowed) for rows, allowed in pairs]
+
+    def at_start(self, vector: Sequence[int]) -> int:
+        """ρ·vector, times the scale of the game's `offsets`."""
+        return sum(map(mul, self.game.offsets[0], map(vector.__getitem__, self.starts)))
+
+    def operands(self, weights: list[int], u: list[int]) -> list[Operands]:
+        """[step]: what a form's positions refer to: (w, λ, γ·u of the next step), times bottom.
+
+        So  form · operands = (d(x,a) + u(x)) · table.scale · bottom.
+        """
+        game, (top, bottom) = self.game, self.game.discount.as_integer_ratio()
+        weights, signals = [w * bottom for w in weights], len(weights)
+        u = u if top == 1 else [top * entry for entry in u]
+        operands: list[Operands] = []
+        for following in range(1, game.horizon + 1) if game.horizon else [0]:
+            first, end = bisect_left(self.steps, following), bisect_left(self.steps, following + 1)
+            values = weights + u[first:end]
+            if 0 < end - first < len(game.tables):  # Some states have no number at that step.
+                positions = chain(range(signals), map(signals.__add__, self.states[first:end]))
+                operands.append(dict(zip(positions, values)))
+            else:
+                operands.append(values)
+        return operands
 
     def fields(self, value: object, what: str) -> dict[str, Any]:
         """An object with its `KEYS`. Version 1 ignores other keys, and version 2 refuses them."""
         required, optional, added = KEYS[what]
         found = fields(value, what, *required)
-        if self.version == 2:
+        if self.version > 1:
             return only(found, what, *required, *optional, *added)
         if found.keys().isdisjoint(added):
             return found
@@ -365,22 +404,22 @@ def subject(document: object, game: object = None) -> PolicyClass:
 
 def policy_class(game: Game, certificate: dict[str, Any]) -> PolicyClass:
     """Rule 7: the words name a class, in which all uses of a row have the same actions."""
-    if certificate_version(certificate) == 1:
+    if (version := certificate_version(certificate)) == 1:
         return PolicyClass(game, version=1)
     named = items(fields(certificate, "the certificate", "policies")["policies"], "policies")
     require(all(word in WORDS for word in named), f"policies must be among {', '.join(WORDS)}")
     words = tuple(w for w in WORDS if w in named and (w != "stationary" or game.horizon))
     require("local" not in words or any(game.labels), "'local' needs an agent with 'observes'")
-    policies = PolicyClass(game, words)
-    if policies.tied:
-        actions = list(map(game.available_to, range(game.agent_count)))
-        require(same_on_rows(policies, actions), "two uses of one row have different actions")
+    policies, states = PolicyClass(game, words, version), range(len(game.tables))
+    if policies.tied:  # Available actions are the same at every step, so one step will do.
+        rows, actions = policies.tied_rows([0] * len(states), states), zip(*game.allowed)
+        require(same_on_rows(rows, actions), "two uses of one row have different actions")
     return policies
 
 
-def same_on_rows(policies: PolicyClass, table: Sequence[Sequence[object]]) -> bool:
-    """Whether table[agent][point] depends on the row alone."""
-    uses = set(zip(chain(*policies.rows), chain(*table), strict=True))
+def same_on_rows(rows: Iterable[Sequence[int]], table: Iterable[Sequence[object]]) -> bool:
+    """Whether table[agent][x] depends on rows[agent][x] alone."""
+    uses = set(zip(chain(*rows), chain(*table), strict=True))
     return len(uses) == len({row for row, _ in uses})
 
 
@@ -399,6 +438,8 @@ def check_dual(policies: PolicyClass, document: object, tree: list[Any], upper: 
     """`tree` has proved that the optimum is at most `upper`, and need not do so twice."""
     if policies.tied:
         proof = policies.fields(document, "the proof of a tied class")
+        require("tree" in proof or policies.version > 2, "the proof has no 'tree'")
+        proof = {"tree": tree} | proof
         claim, same_rules = check_witness(policies, proof, mixed=True), True
     else:
         # Without ties, the dual is the optimum of one agent who may randomise over joint actions.
@@ -440,20 +481,25 @@ def check_policy(policies: PolicyClass, policy: object) -> list[list[tuple[int, 
     """[agent][point]: each row, as whole numbers in the same proportions."""
     game, rows = policies.game, []
     for m, table in enumerate(items(policy, "the policy", game.agent_count)):
-        rows.append(each(distribution, items(table, "a policy table", game.point_count)))
+        read = partial(distribution, indices=game.action_counts[m] * (policies.version > 2))
+        rows.append(each(read, items(table, "a policy table", len(policies.points))))
         # Rule 1: rows are distributions over the available actions.
-        for row, allowed in dict.fromkeys(zip(rows[m], game.available_to(m))):
+        for row, allowed in dict.fromkeys(zip(rows[m], map(itemgetter(m), policies.available))):
             items(list(row), "a row of the policy", len(allowed))
             require(all(compress(allowed, row)), f"agent {m} plays an unavailable action")
     # Rule 8: the policy belongs to the class.
-    require(not policies.tied or same_on_rows(policies, rows), "the policy differs on a tied row")
+    if policies.tied:
+        require(same_on_rows(policies.rows, rows), "the policy differs on a tied row")
     if "deterministic" in policies.words:
         require(all(sum(row) == 1 for row in set(chain(*rows))), "the policy is not deterministic")
     return rows
 
 
-def distribution(row: object) -> tuple[int, ...]:
-    """Rule 1, for one row. Equal distributions give equal results, as these are in lowest terms."""
+def distribution(row: object, indices: int) -> tuple[int, ...]:
+    """Rule 1, for one row, which may be one of so many `indices`. The result is in lowest terms."""
+    if indices and not isinstance(row, list):
+        action = index(row, indices, "an action of the policy")
+        return (0,) * action + (1,) + (0,) * (indices - action - 1)
     shares, total = common(list(map(probability, items(row, "a row of the policy"))))
     require(sum(shares) == total, "a row of the policy does not sum to exactly 1")
     return tuple(shares)
@@ -463,26 +509,27 @@ def distribution(row: object) -> tuple[int, ...]:
 def policy_values(policies: PolicyClass, policy: object, potentials: object) -> list[Bounds]:
     """Rule 2: bounds on V_0 … V_K under `policy`. They are equal where a potential is exact."""
     game, rows = policies.game, check_policy(policies, policy)
-    signals, states, bottom = len(game.limits) + 1, len(game.tables), game.discount.denominator
+    signals, steps, bottom = len(game.limits) + 1, policies.steps, game.discount.denominator
     chances = cache(joint_chances)
-    means: dict[int, tuple[Form, int]] = {}  # {point that the policy reaches: mean form, scale}
+    means: dict[int, tuple[Form, int]] = {}  # {x that the policy reaches: mean form, scale}
 
     def played(point: int) -> list[Form]:
-        means[point] = mean_form(game.table(point), *chances(*[own[point] for own in rows]))
-        return [means[point][0]] if game.discount else []  # At γ = 0 only the start counts.
+        x = policies.numbers[point]
+        means[x] = mean_form(policies.tables[x], *chances(*[own[x] for own in rows]))
+        return [means[x][0]] if game.discount else []  # At γ = 0 only the start counts.
 
     game.reached(played)
     values: list[Bounds] = []
     for k, potential in enumerate(items(potentials, "potentials", signals)):
-        u, scale = vector(items(potential, "a potential", game.point_count))
-        operands = game.operands([scale * (i == k) for i in range(signals)], u)
-        d = [  # The mean of d at each point, times bottom · scale. See `Game.operands`.
-            (value_of(form, operands[x // states]) - u[x] * size * bottom, size)
+        u, scale = vector(items(potential, "a potential", len(policies.points)))
+        operands = policies.operands([scale * (i == k) for i in range(signals)], u)
+        d = [  # The mean of d at each point, times bottom · scale. See `operands`.
+            (value_of(form, operands[steps[x]]) - u[x] * size * bottom, size)
             for x, (form, size) in means.items()
         ]
         least = -Fraction(*largest((-n, size) for n, size in d)) / (bottom * scale)
         greatest = Fraction(*largest(d)) / (bottom * scale)
-        at_start = Fraction(game.at_start(u), game.offsets[2] * scale)
+        at_start = Fraction(policies.at_start(u), game.offsets[2] * scale)
         T = game.total_discount
         values.append((at_start + T * least, at_start + T * greatest))
     return values
@@ -511,7 +558,7 @@ def check_tree(policies: PolicyClass, tree: object, upper: Bound) -> None:
     game, T = policies.game, policies.game.total_discount
     maxima, remaining = Maxima(policies), leaves(policies, tree)
     while batch := list(islice(remaining, 32)):
-        bases = [base(game, leaf) for leaf in batch]
+        bases = [base(policies, leaf) for leaf in batch]
         enough = [harmless(game, leaf, own, upper) for leaf, own in zip(batch, bases)]
         for leaf, own_base, e in zip(batch, bases, maxima.find(batch, enough)):
             # Rule 5: with e the greatest mean of d in the boxes, feasible policies have w·V_0 ≤ B.
@@ -524,22 +571,22 @@ def check_tree(policies: PolicyClass, tree: object, upper: Bound) -> None:
             require(holds, f"tree, node {leaf.position}: {fault}")
 
 
-def base(game: Game, leaf: Leaf) -> Fraction:
+def base(policies: PolicyClass, leaf: Leaf) -> Fraction:
     """Rule 5: ρ·u − Σ λ_k ξ_k, for λ ≥ 0."""
     require(min(leaf.weights) >= 0, f"tree, node {leaf.position}: a multiplier is negative")
-    _, limits, scale = game.offsets
+    _, limits, scale = policies.game.offsets
     owed = sum(map(mul, leaf.weights[1:], limits))
-    total = Fraction(game.at_start(leaf.potential) - owed, scale * leaf.scale)
+    total = Fraction(policies.at_start(leaf.potential) - owed, scale * leaf.scale)
     # Rule 11: the potential is u + Σ_j G_j·θ_j, with each row θ_j anywhere in its box.
     for box, columns in leaf.slopes.values():
-        (most,) = greatest_means([[game.at_start(column)] for column in columns], box)
+        (most,) = greatest_means([[policies.at_start(column)] for column in columns], box)
         total += Fraction(most, scale * leaf.scale * box.scale)
     return total
 
 
 def leaves(policies: PolicyClass, tree: object) -> Iterator[Leaf]:
     """Rule 4: the tree is complete, so that its leaves cover the class."""
-    symmetric = cache(lambda *swap: is_symmetric(policies.game, *swap))
+    symmetric = cache(lambda *swap: is_symmetric(policies, *swap))
     pending: list[Boxes] = [{}]
     for position, node in enumerate(items(tree, "the tree")):
         try:
@@ -560,7 +607,7 @@ def check_split(
     """The boxes of the two subtrees."""
     game, split = policies.game, policies.fields(node, "a split")
     point, agent, action = items(split["split"], "a split", 3)
-    index(point, game.point_count, "a split's point")
+    index(point, len(policies.points), "a split's point")
     index(agent, game.agent_count, "a split's agent")
     index(action, game.action_counts[agent], "a split's action")
     played = policies.boxes_at(boxes, point)
@@ -593,11 +640,11 @@ def check_split(
     return first, second
 
 
-def is_symmetric(game: Game, point: int, agent: int, other: int) -> bool:
+def is_symmetric(policies: PolicyClass, point: int, agent: int, other: int) -> bool:
     """Rule 10: whether swapping two agents' actions changes nothing at a point."""
-    if game.available(point)[agent] != game.available(point)[other]:
+    if policies.available[point][agent] != policies.available[point][other]:
         return False
-    counts, form_of = game.action_counts, game.table(point).form_of
+    counts, form_of = policies.game.action_counts, policies.tables[point].form_of
     strides = [prod(counts[m + 1 :]) for m in range(len(counts))]
     strides[agent], strides[other] = strides[other], strides[agent]
     swapped = outer_sum([range(0, n * s, s) for n, s in zip(counts, strides, strict=True)])
@@ -677,7 +724,7 @@ class Maxima:
 
     @cached_property
     def tables(self) -> dict[int, StateTable]:
-        return {x: self.game.table(x) for x in self.policies.points}
+        return {x: self.policies.tables[x] for x in self.policies.counted}
 
     @cached_property
     def peak(self) -> int:
@@ -698,7 +745,7 @@ class Maxima:
         Let slack = (enough − d) · table.scale. If no joint action that a leaf's boxes allow at a
         point has a negative slack, no mean of d there is above enough. Few points are left.
         """
-        game, states, bottom = self.game, len(self.game.tables), self.game.discount.denominator
+        policies, bottom = self.policies, self.game.discount.denominator
         size = max(  # |slack| ≤ (|enough| + |signals' terms| + |γ·P·u| + |u|) · table.peak
             abs(enough) + bottom * (sum(leaf.weights) + 2 * max(map(abs, leaf.potential)))
             for leaf, enough in leaves
@@ -706,7 +753,7 @@ class Maxima:
         digits = Digits(len(leaves), size * self.peak)
         (enough,), halves = digits.pack([[enough] for _, enough in leaves]), digits.halves
         u = digits.pack([leaf.potential for leaf, _ in leaves])
-        operands = game.operands(digits.pack([leaf.weights for leaf, _ in leaves]), u)
+        operands = policies.operands(digits.pack([leaf.weights for leaf, _ in leaves]), u)
 
         # A digit keeps its highest bit, which `halves` gives it, unless its slack is negative.
         # So a set of leaves is a number with those bits. barred[row][action] is such a set.
@@ -718,7 +765,8 @@ class Maxima:
 
         candidates = [[(enough, 1)] for _, enough in leaves]
         for x, table in self.tables.items():
-            z, ceiling = operands[x // states], (enough + u[x] * bottom) * table.scale + halves
+            z = operands[policies.steps[x]]
+            ceiling = (enough + u[x] * bottom) * table.scale + halves
             slacks = [ceiling - sum(map(mul, numbers, pick(z))) for pick, numbers in self.terms[x]]
             negative = reduce(and_, slacks, halves) ^ halves
             if negative and barred:
@@ -736,7 +784,7 @@ class Maxima:
     def excused(self, point: int, barred: dict[int, dict[int, int]], everyone: int) -> list[int]:
         """[joint action]: the set of leaves in which it is never played at a point."""
         sets = [0]
-        for rows, allowed in zip(self.policies.rows, self.game.available(point)):
+        for rows, allowed in zip(self.policies.rows, self.policies.available[point]):
             own = [barred[rows[point]][a] if can else everyone for a, can in enumerate(allowed)]
             sets = [earlier | more for earlier in sets for more in own]
         return sets
@@ -749,9 +797,9 @@ class Maxima:
         u enters d_1 just as a column of G_j enters g_j. So the columns go as digits below u.
         """
         game, policies, leaf = self.game, self.policies, without_first_actions(leaf)
-        states, bottom = len(game.tables), game.discount.denominator
+        bottom = game.discount.denominator
         box_scale = common_denominator({box.scale for box in leaf.boxes.values()})
-        played = {x: policies.boxes_at(leaf.boxes, x) for x in policies.points}
+        played = {x: policies.boxes_at(leaf.boxes, x) for x in policies.counted}
         units = {x: self.tables[x].scale * prod([b.scale for b in played[x]]) for x in played}
 
         columns: list[list[int]] = []  # Those of all slopes, but for the first actions.
@@ -764,16 +812,16 @@ class Maxima:
         size = (2 + game.agent_count) * H * bottom * max(units.values())
         tuples = sum([prod([len(corners(box)) for box in boxes]) for boxes in played.values()])
         weight = 1 + len(columns) * size.bit_length() // 16384  # A long term counts as several.
-        count = max(tuples, game.point_count) * (len(columns) + 1) * weight
+        count = max(tuples, len(policies.points)) * (len(columns) + 1) * weight
         within(count, MAX_SLOPE_TERMS, "slope terms (corner tuples × columns of slopes)")
         digits = Digits(len(columns), size)
         packed = digits.pack([*columns, leaf.potential])
-        operands = game.operands([w << digits.bits for w in leaf.weights], packed)
+        operands = policies.operands([w << digits.bits for w in leaf.weights], packed)
 
         results: list[int] = []  # [point and corner tuple]: d_1 + Σ h·c, above the digits of g.
         spans = []
         for x, boxes in played.items():
-            table, z, own, unsloped = self.tables[x], operands[x // states], packed[x], 0
+            table, z, own, unsloped = self.tables[x], operands[policies.steps[x]], packed[x], 0
             values = [sum(map(mul, numbers, pick(z))) for pick, numbers in self.terms[x]]
             values = [values[i] for i in table.form_of]
             if leaf.prices:
@@ -833,7 +881,7 @@ def prices_by_row(
     return totals
 
 
-def value_of(form: Form, operands: list[int]) -> int:
+def value_of(form: Form, operands: Operands) -> int:
     return sum(map(mul, form[1], map(operands.__getitem__, form[0])))
 
 
@@ -1092,12 +1140,12 @@ def index(value: object, count: int, what: str) -> int:
 
 def certificate_version(document: object) -> int:
     name = fields(document, "the certificate", "format")["format"]
-    require(name in CERTIFICATE_FORMATS, f"the format must be {' or '.join(CERTIFICATE_FORMATS)}")
+    require(name in CERTIFICATE_FORMATS, f"the format must be {CERTIFICATE_FORMATS[0]}, /2 or /3")
     return CERTIFICATE_FORMATS.index(name) + 1
 
 
 def read_leaf(policies: PolicyClass, node: object, position: int, boxes: Boxes) -> Leaf:
-    game, points = policies.game, policies.game.point_count
+    game, points = policies.game, len(policies.points)
     leaf = policies.fields(node, "a leaf")
     infeasible = leaf.get("infeasible", False)
     require(isinstance(infeasible, bool), "'infeasible' must be true or false")
@@ -1183,7 +1231,7 @@ def read_game(document: object, *, version: int | None = None) -> Game:
     extended = game["format"] == GAME_FORMATS[1]
     only(game, "the game", *required, *optional, *["horizon"] * extended)
     agents = [fields(agent, "an agent", "actions") for agent in items(game["agents"], "agents")]
-    if extended or version == 2:
+    if extended or version in (2, 3):
         agents = [only(a, "an agent", "name", "actions", *["observes"] * extended) for a in agents]
 
     constraints = items(game.get("constraints", []), "constraints")
