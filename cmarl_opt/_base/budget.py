@@ -11,16 +11,20 @@ from enum import Enum
 
 
 class Stop(Enum):
-    """Why a search ended before it had settled, in the words that a result gives."""
+    """Why a search ended before it had settled, in the words that a result gives.
+
+    Each says what happened, and guesses at no cause.
+    """
 
     TIME_LIMIT = "time limit"
     INTERRUPTED = "interrupted"
+    OUT_OF_MEMORY = "out of memory"
     EFFORT = "no exact proof was found within the effort allowed"
     PROOF_SIZE = "the proof reached its size limit"
     PRECISION = "floating point gets no closer, and the game is too large for exact arithmetic"
     TOO_LARGE = "the class is too large to search"
-    NO_RATIONAL_POLICY = "no feasible policy with rational probabilities was found"
-    BOUNDS_APART = "the bounds did not meet; the optimal policy may be irrational"
+    NO_RATIONAL_POLICY = "the search stalled before it found a feasible policy"
+    BOUNDS_APART = "the search stalled before the bounds met"
 
 
 class Stopped(Exception):
@@ -110,20 +114,26 @@ class Budget:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Let the first Ctrl-C stop the job in good order. A second one acts as usual."""
-        if (
-            threading.current_thread() is not threading.main_thread()
-            or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        ):
-            yield
-            return
+        """Let Ctrl-C stop the job in good order. A second one acts as usual.
 
-        def note(*_: object) -> None:
+        So does SIGTERM, in a program that treats it as Ctrl-C. It often comes twice.
+        """
+        heeded = [
+            number
+            for number in (signal.SIGINT, signal.SIGTERM)
+            if threading.current_thread() is threading.main_thread()
+            and signal.getsignal(number) is signal.default_int_handler
+        ]
+
+        def note(number: int, _: object) -> None:
             self._interrupted = True
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            if number == signal.SIGINT:
+                signal.signal(number, signal.default_int_handler)
 
-        signal.signal(signal.SIGINT, note)
+        for number in heeded:
+            signal.signal(number, note)
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            for number in heeded:
+                signal.signal(number, signal.default_int_handler)
