@@ -54,14 +54,16 @@ from typing import Any, NamedTuple, TypeVar
 GAME_FORMATS = ("cmarl-game/1", "cmarl-game/2")
 CERTIFICATE_FORMATS = ("cmarl-certificate/1", "cmarl-certificate/2", "cmarl-certificate/3")
 WORDS = ("local", "shared", "stationary", "deterministic")
-KEYS = {  # For each kind of object: required, optional, and optional since version 2.
-    "the certificate": (("format", "game", "optimum", "dual"), (), ("policies",)),
-    "the proof": (("lower", "upper", "tree"), ("policy", "potentials"), ()),
-    "the proof of a tied class": (("lower", "upper"), (), ("tree", "mixture")),
-    "a part of the mixture": (("weight", "policy", "potentials"), (), ()),
-    "a split": (("split",), ("at",), ("alike",)),
-    "a leaf": (("multipliers", "potential"), ("infeasible",), ("slopes", "prices")),
-    "a slope": (("row", "values"), (), ()),
+KEYS = {  # For each kind of object: the required keys, and those that each version allows.
+    "the certificate": ("format game optimum dual", "", "policies", ""),
+    "the proof": ("lower upper tree", "policy potentials", "", "lines"),
+    "the proof of a tied class": ("lower upper", "", "tree mixture", "lines"),
+    "a part of the mixture": ("weight policy potentials", "", "", ""),
+    "a split": ("split", "at", "alike", "lowered"),
+    "a leaf": ("multipliers potential", "infeasible", "slopes prices", "lowered"),
+    "a slope": ("row values", "", "", ""),
+    "a line": ("multipliers unit potential", "", "", "infeasible"),
+    "a leaf with a line": ("line", "", "", "lowered"),
 }
 
 NEVER_REPAIRED = (
@@ -87,6 +89,8 @@ Item = TypeVar("Item")
 Ratio = tuple[int, int]  # A numerator and a positive denominator.
 Bound = Fraction | float  # A float is always an infinity.
 Bounds = tuple[Bound, Bound]
+Exact = int | Fraction
+Weights = tuple[int, ...]  # w, λ_1 … λ_K and their scale, in lowest terms.
 Allowed = tuple[tuple[bool, ...], ...]  # [agent][action]: whether it is available.
 Form = tuple[tuple[int, ...], tuple[int, ...]]  # Positions in increasing order, and coefficients.
 Operands = list[int] | dict[int, int]  # [position]
@@ -207,10 +211,13 @@ class Game:
         step, state = divmod(point, len(self.tables))
         return self.last_table(state) if step + 1 == self.horizon else self.tables[state]
 
+    def next_step(self, point: int) -> int:
+        """The point that state 0 is, one step later."""
+        return (point // len(self.tables) + 1) * len(self.tables) if self.horizon else 0
+
     def successors(self, point: int, forms: Iterable[Form]) -> list[int]:
         """The points that these forms of `point` lead to."""
-        states, signals = len(self.tables), len(self.limits) + 1
-        next_step = (point // states + 1) * states if self.horizon else 0
+        next_step, signals = self.next_step(point), len(self.limits) + 1
         positions = set().union(*map(itemgetter(0), forms))
         return [next_step + i - signals for i in positions if i >= signals]
 
@@ -249,6 +256,16 @@ class PolicyClass:
         return bool(set(self.words) - {"deterministic"})
 
     @cached_property
+    def deterministic(self) -> bool:
+        return "deterministic" in self.words
+
+    @cached_property
+    def played_once(self) -> bool:
+        """Whether rule 15 applies: no episode plays a row twice."""
+        recurring = not self.game.horizon or "shared" in self.words or "stationary" in self.words
+        return self.version > 2 and not recurring
+
+    @cached_property
     def points(self) -> Sequence[int]:
         """[x]: the game's point that the certificate calls x."""
         game = self.game
@@ -277,6 +294,15 @@ class PolicyClass:
     @cached_property
     def tables(self) -> list[StateTable]:
         return list(map(self.game.table, self.points))
+
+    @cached_property
+    def terms(self) -> list[list[tuple[Any, tuple[int, ...]]]]:
+        """[x]: each form, as a function that picks its operands, and its coefficients."""
+        ready = {  # Two spare positions keep what is picked a tuple; no coefficient meets them.
+            key: [(itemgetter(*positions, 0, 0), numbers) for positions, numbers in table.forms]
+            for key, table in {id(table): table for table in self.tables}.items()
+        }
+        return [ready[id(table)] for table in self.tables]
 
     @cached_property
     def available(self) -> list[Allowed]:
@@ -335,15 +361,23 @@ class PolicyClass:
                 operands.append(values)
         return operands
 
+    @cached_property
+    def keys(self) -> dict[str, tuple[set[str], set[str]]]:
+        """{kind of object: its required keys, and all that this version knows}"""
+        return {
+            what: (set(keys[0].split()), set(" ".join(keys[: self.version + 1]).split()))
+            for what, keys in KEYS.items()
+        }
+
     def fields(self, value: object, what: str) -> dict[str, Any]:
-        """An object with its `KEYS`. Version 1 ignores other keys, and version 2 refuses them."""
-        required, optional, added = KEYS[what]
-        found = fields(value, what, *required)
-        if self.version > 1:
-            return only(found, what, *required, *optional, *added)
-        if found.keys().isdisjoint(added):
-            return found
-        return {key: found[key] for key in found if key not in added}
+        """An object with its `KEYS`. Version 1 ignores other keys, and later ones refuse them."""
+        required, known = self.keys[what]
+        if isinstance(value, dict) and required <= value.keys() <= known:
+            return value
+        found = fields(value, what, *sorted(required))
+        if self.version == 1:
+            return {key: found[key] for key in found if key in known}
+        return only(found, what, *known)
 
 
 class Box(NamedTuple):
@@ -355,6 +389,8 @@ class Box(NamedTuple):
 
 
 Boxes = dict[int, Box]  # {row: box}, for the rows that were split.
+Side = list[tuple[int, Box]]  # The rows whose box changes on one side of a split.
+Choices = tuple[int, Any, list[Any], dict[Any, list[Any]]]
 
 
 class Leaf(NamedTuple):
@@ -429,32 +465,33 @@ def check_proofs(policies: PolicyClass, document: object) -> tuple[Claim, Claim]
     with located("optimum"):
         proof = policies.fields(certificate["optimum"], "the proof")
         optimum = check_witness(policies, proof)
-        check_tree(policies, proof["tree"], optimum.upper)
+        weights = check_tree(policies, proof, optimum.upper)
     with located("dual"):
-        return optimum, check_dual(policies, certificate["dual"], proof["tree"], optimum.upper)
-
-
-def check_dual(policies: PolicyClass, document: object, tree: list[Any], upper: Bound) -> Claim:
-    """`tree` has proved that the optimum is at most `upper`, and need not do so twice."""
-    if policies.tied:
-        proof = policies.fields(document, "the proof of a tied class")
-        require("tree" in proof or policies.version > 2, "the proof has no 'tree'")
-        proof = {"tree": tree} | proof
-        claim, same_rules = check_witness(policies, proof, mixed=True), True
-    else:
-        # Without ties, the dual is the optimum of one agent who may randomise over joint actions.
-        policies = PolicyClass(single_agent(policies.game), version=policies.version)
-        proof = policies.fields(document, "the proof")
-        claim = check_witness(policies, proof)
-        # A lone plain leaf takes e over all joint actions, for one agent as for many.
-        same_rules = len(tree) == 1 and tree[0].keys().isdisjoint(("slopes", "prices"))
-    if not (same_rules and claim.upper >= upper and proof["tree"] == tree):
-        check_tree(policies, proof["tree"], claim.upper)
-    if policies.tied:
+        if not policies.tied:
+            return optimum, check_joint_dual(policies, certificate["dual"], proof, optimum.upper)
+        own = policies.fields(certificate["dual"], "the proof of a tied class")
+        dual, borrowed = check_witness(policies, own, mixed=True), "tree" not in own
+        require(not borrowed or (policies.version > 2 and "lines" not in own), "it has no 'tree'")
+        if not borrowed or dual.upper < optimum.upper:
+            weights = check_tree(policies, proof if borrowed else own, dual.upper)
         # Rule 13: with one w and λ throughout, the tree bounds the dual function at that λ.
-        ends = [node for node in proof["tree"] if "split" not in node]
-        weights = {(n.get("infeasible", False), *map(number, n["multipliers"])) for n in ends}
         require(len(weights) == 1, "the leaves differ in their multipliers or in 'infeasible'")
+        return optimum, dual
+
+
+def check_joint_dual(
+    policies: PolicyClass, document: object, optimum: dict[str, Any], upper: Bound
+) -> Claim:
+    """Without ties, the dual is the optimum of one agent who may randomise over joint actions."""
+    policies = PolicyClass(single_agent(policies.game), version=policies.version)
+    proof = policies.fields(document, "the proof")
+    claim, tree = check_witness(policies, proof), optimum["tree"]
+    # A lone plain leaf takes e over all joint actions, for one agent as for many.
+    lone = len(tree) == 1 and tree[0].keys() <= {"multipliers", "potential"}
+    if lone and claim.upper >= upper and proof["tree"] == tree and "lines" not in proof:
+        read_leaf(policies, proof["tree"][0], 0, {})  # It may still have `true` in place of 1.
+    else:
+        check_tree(policies, proof, claim.upper)
     return claim
 
 
@@ -490,7 +527,7 @@ def check_policy(policies: PolicyClass, policy: object) -> list[list[tuple[int, 
     # Rule 8: the policy belongs to the class.
     if policies.tied:
         require(same_on_rows(policies.rows, rows), "the policy differs on a tied row")
-    if "deterministic" in policies.words:
+    if policies.deterministic:
         require(all(sum(row) == 1 for row in set(chain(*rows))), "the policy is not deterministic")
     return rows
 
@@ -553,27 +590,36 @@ def mixture_values(policies: PolicyClass, mixture: object) -> list[Bounds]:
 # The upper bound
 
 
-def check_tree(policies: PolicyClass, tree: object, upper: Bound) -> None:
-    """Accept only if no feasible policy of the class is worth more than `upper`."""
+def check_tree(policies: PolicyClass, proof: dict[str, Any], upper: Bound) -> set[Weights]:
+    """Accept only if no feasible policy is worth more than `upper`. Gives the leaves' w and λ."""
     game, T = policies.game, policies.game.total_discount
-    maxima, remaining = Maxima(policies), leaves(policies, tree)
+    walk, maxima = Walk(policies, proof.get("lines", []), upper), Maxima(policies)
+    remaining = walk.leaves(proof["tree"])
     while batch := list(islice(remaining, 32)):
         bases = [base(policies, leaf) for leaf in batch]
         enough = [harmless(game, leaf, own, upper) for leaf, own in zip(batch, bases)]
         for leaf, own_base, e in zip(batch, bases, maxima.find(batch, enough)):
             # Rule 5: with e the greatest mean of d in the boxes, feasible policies have w·V_0 ≤ B.
             B = own_base + T * e
-            # Rule 6
-            if leaf.weights[0]:
-                holds, fault = upper >= B, "the leaf's bound is above the claim 'upper'"
-            else:
-                holds, fault = B < 0, "the leaf does not prove its box infeasible"
-            require(holds, f"tree, node {leaf.position}: {fault}")
+            with located(f"tree, node {leaf.position}"):
+                check_bound(leaf.weights[0], B.numerator, B.denominator, upper)
+    return walk.weights
+
+
+def check_bound(w: int, numerator: Exact, denominator: int, upper: Bound) -> None:
+    """Rule 6, for B = numerator/denominator."""
+    if not w:
+        require(numerator < 0, "the leaf does not prove its box infeasible")
+    elif (
+        upper < 0
+        if isinstance(upper, float)
+        else numerator * upper.denominator > upper.numerator * denominator
+    ):
+        raise Rejected("the leaf's bound is above the claim 'upper'")
 
 
 def base(policies: PolicyClass, leaf: Leaf) -> Fraction:
-    """Rule 5: ρ·u − Σ λ_k ξ_k, for λ ≥ 0."""
-    require(min(leaf.weights) >= 0, f"tree, node {leaf.position}: a multiplier is negative")
+    """Rule 5: ρ·u − Σ λ_k ξ_k."""
     _, limits, scale = policies.game.offsets
     owed = sum(map(mul, leaf.weights[1:], limits))
     total = Fraction(policies.at_start(leaf.potential) - owed, scale * leaf.scale)
@@ -584,60 +630,123 @@ def base(policies: PolicyClass, leaf: Leaf) -> Fraction:
     return total
 
 
-def leaves(policies: PolicyClass, tree: object) -> Iterator[Leaf]:
-    """Rule 4: the tree is complete, so that its leaves cover the class."""
-    symmetric = cache(lambda *swap: is_symmetric(policies, *swap))
-    pending: list[Boxes] = [{}]
-    for position, node in enumerate(items(tree, "the tree")):
-        try:
-            require(pending, "the tree was already complete")
-            if isinstance(node, dict) and "split" in node:
-                first, second = check_split(policies, node, pending.pop(), symmetric)
-                pending += second, first
-            else:
-                yield read_leaf(policies, node, position, pending.pop())
-        except Rejected as error:
-            raise type(error)(f"tree, node {position}: {error}") from None
-    require(not pending, "the tree is incomplete: a leaf is missing")
+class Walk:
+    """Goes through a tree depth first. Boxes and lines change in place, and change back."""
+
+    def __init__(self, policies: PolicyClass, lines: object, upper: Bound) -> None:
+        self.policies, self.upper = policies, upper
+        self.boxes: Boxes = {}
+        self.barred = [0] * (len(policies.points) * policies.game.agent_count)  # [row]: as bits
+        self.lines = []
+        for i, line in enumerate(items(lines, "lines")):
+            with located(f"line {i}"):
+                self.lines.append(Line(policies, line, self.barred))
+        self.weights: set[Weights] = set()  # Those of the leaves so far.
+        self.symmetric = cache(partial(is_symmetric, policies))
+
+    def leaves(self, tree: object) -> Iterator[Leaf]:
+        """Rule 4: the tree is complete. Leaves with a line are checked, and the others given."""
+        policies, boxes, barred = self.policies, self.boxes, self.barred
+        cuts: list[tuple[int, Box | None, int]] = []  # The rows that were cut, as they were before.
+        lowered: list[Line] = []
+        pending: list[tuple[int, int, Side]] = [(0, 0, [])]  # The lengths of both, and new boxes.
+        same: set[Weights] = set()  # Those under the outermost split by rule 15 …
+        depth = None  # … which left so many nodes pending.
+        for position, node in enumerate(items(tree, "the tree")):
+            try:
+                require(pending, "the tree was already complete")
+                cut_count, lowered_count, side = pending.pop()
+                while len(lowered) > lowered_count:
+                    lowered.pop().restore()
+                while len(cuts) > cut_count:
+                    row, earlier, barred[row] = cuts.pop()
+                    if earlier:
+                        boxes[row] = earlier
+                    else:
+                        del boxes[row]
+                for row, box in side:
+                    cuts.append((row, boxes.get(row), barred[row]))
+                    boxes[row], barred[row] = box, never_played(box)
+                if depth is not None and len(pending) < depth:
+                    same, depth = set(), None
+
+                kind = "a split" if "split" in fields(node, "a node") else "a leaf"
+                if kind == "a leaf" and "line" in node and policies.version > 2:
+                    kind = "a leaf with a line"
+                node = policies.fields(node, kind)
+                for entry in items(node.get("lowered", []), "'lowered'"):
+                    i, points, values = items(entry, "an entry of 'lowered'", 3)
+                    lowered.append(self.lines[index(i, len(self.lines), "a lowered line")])
+                    lowered[-1].lower(points, values)
+
+                if kind == "a split":
+                    first, second = self.sides(node)
+                    if depth is None and "at" not in node and not policies.deterministic:
+                        depth = len(pending)
+                    pending += (len(cuts), len(lowered), second), (len(cuts), len(lowered), first)
+                    continue
+                if kind == "a leaf":
+                    leaf = read_leaf(policies, node, position, dict(boxes))
+                    weights = in_lowest_terms(leaf.weights, leaf.scale)
+                    yield leaf
+                else:
+                    line = self.lines[index(node["line"], len(self.lines), "a leaf's line")]
+                    weights = line.weights
+                    check_bound(weights[0], *line.bound(), self.upper)
+                self.weights.add(weights)
+                if depth is not None:
+                    same.add(weights)
+                    require(len(same) == 1, "under a split without 'at', leaves differ in w or λ")
+            except Rejected as error:
+                raise type(error)(f"tree, node {position}: {error}") from None
+        require(not pending, "the tree is incomplete: a leaf is missing")
+
+    def sides(self, split: dict[str, Any]) -> tuple[Side, Side]:
+        """The boxes that change in the first subtree, and in the second."""
+        policies, game = self.policies, self.policies.game
+        x, agent, action = items(split["split"], "a split", 3)
+        index(x, len(policies.points), "a split's point")
+        index(agent, game.agent_count, "a split's agent")
+        index(action, game.action_counts[agent], "a split's action")
+        row = policies.rows[agent][x]
+        box = self.boxes.get(row) or whole_box(policies.available[x][agent])
+        if "at" not in split and not policies.deterministic:
+            # Rule 15: at fixed w and λ, a single action is best in a row that is played once.
+            require(policies.played_once, "only a deterministic class can omit 'at' here")
+            require(
+                {*box.lo, *box.hi} <= {0, box.scale}, "'at' is needed, as a bound is not 0 or 1"
+            )
+        below, above = halves(box, action, ratio(split["at"]) if "at" in split else None)
+        first = [(row, below)]
+
+        # Rule 10: if an agent that is alike plays above the cut, a swap leads to the second side.
+        for other in items(split["alike"], "'alike'") if "alike" in split else ():
+            index(other, game.agent_count, "an agent in 'alike'")
+            require(not policies.tied, "'alike' needs a class without ties")
+            theirs = policies.boxes_at(self.boxes, x)[other]
+            both = box.scale * theirs.scale
+            require(rescaled(box, both) == rescaled(theirs, both), "'alike' needs equal boxes")
+            require(
+                self.symmetric(x, agent, other), f"agents {agent} and {other} are not alike there"
+            )
+            first.append((policies.rows[other][x], below))
+        return first, [(row, above)]
 
 
-def check_split(
-    policies: PolicyClass, node: object, boxes: Boxes, symmetric: Callable[..., bool]
-) -> tuple[Boxes, Boxes]:
-    """The boxes of the two subtrees."""
-    game, split = policies.game, policies.fields(node, "a split")
-    point, agent, action = items(split["split"], "a split", 3)
-    index(point, len(policies.points), "a split's point")
-    index(agent, game.agent_count, "a split's agent")
-    index(action, game.action_counts[agent], "a split's action")
-    played = policies.boxes_at(boxes, point)
-    row, box = policies.rows[agent][point], played[agent]
-
-    if "at" in split:
-        numerator, denominator = ratio(split["at"])
-        lo, hi, scale = rescaled(box, lcm(box.scale, denominator))
-        ceiling = floor = numerator * scale // denominator
-    else:  # Rule 9: a deterministic policy has π = 0 or π = 1, and nothing in between.
-        require("deterministic" in policies.words, "only a deterministic class can omit 'at'")
+@lru_cache(maxsize=4096)
+def halves(box: Box, action: int, at: Ratio | None) -> tuple[Box, Box]:
+    """Rule 4: the cut lies in the box, and both sides hold a distribution."""
+    if at:
+        lo, hi, scale = rescaled(box, lcm(box.scale, at[1]))
+        ceiling = floor = at[0] * scale // at[1]
+    else:  # Rule 9: π = 0 or π = 1, and nothing in between.
         lo, hi, scale = box
         ceiling, floor = 0, scale
-
-    # Rule 4: the cut lies in the box, and both sides hold a distribution.
     require(lo[action] <= ceiling and floor <= hi[action], "the split lies outside its box")
     below = Box(lo, (*hi[:action], ceiling, *hi[action + 1 :]), scale)
     above = Box((*lo[:action], floor, *lo[action + 1 :]), hi, scale)
     require(sum(above.lo) <= scale <= sum(below.hi), "one side of the split holds no distribution")
-    first, second = boxes | {row: below}, boxes | {row: above}
-
-    # Rule 10: if an agent that is alike plays above the cut, a swap leads to the second subtree.
-    for other in items(split.get("alike", []), "'alike'"):
-        index(other, game.agent_count, "an agent in 'alike'")
-        require(not policies.tied, "'alike' needs a class without ties")
-        both = box.scale * played[other].scale
-        require(rescaled(box, both) == rescaled(played[other], both), "'alike' needs equal boxes")
-        require(symmetric(point, agent, other), f"agents {agent} and {other} are not alike there")
-        first[policies.rows[other][point]] = below
-    return first, second
+    return below, above
 
 
 def is_symmetric(policies: PolicyClass, point: int, agent: int, other: int) -> bool:
@@ -649,6 +758,119 @@ def is_symmetric(policies: PolicyClass, point: int, agent: int, other: int) -> b
     strides[agent], strides[other] = strides[other], strides[agent]
     swapped = outer_sum([range(0, n * s, s) for n, s in zip(counts, strides, strict=True)])
     return [form_of[joint] for joint in swapped] == form_of
+
+
+class Line:
+    """Rule 14: w, λ, u and an e with d(x,a) ≤ e for every joint action that the boxes allow.
+
+    All are held in steps of unit/`scale`, which makes them whole, but for odd lowered values.
+    """
+
+    def __init__(self, policies: PolicyClass, document: object, barred: list[int]) -> None:
+        game, line = policies.game, policies.fields(document, "a line")
+        self.policies, self.barred = policies, barred
+        weights, weight_scale = common(read_weights(game, line))
+        self.weights = in_lowest_terms(weights, weight_scale)
+        unit = number(line["unit"])
+        require(unit > 0, "the unit must be positive")
+        u, u_scale = vector(items(line["potential"], "the potential", len(policies.points)))
+        in_units = [
+            lowest_terms(w * unit.denominator, weight_scale * unit.numerator) for w in weights
+        ]
+        (*self.signals, factor), self.scale = common([*in_units, (1, u_scale)])
+        self.root = [n * factor for n in u]
+        self.u: list[Exact] = list(self.root)
+
+        operands, bottom = policies.operands(self.signals, self.root), game.discount.denominator
+        self.e = largest(
+            (max([sum(map(mul, c, pick(z))) for pick, c in terms]) - own * size, size)
+            for terms, table, step, own in zip(
+                policies.terms, policies.tables, policies.steps, self.root
+            )
+            for z, size in [(operands[step], table.scale * bottom)]
+        )
+
+        # B = (by_start · self.start + by_e · e − owed) / denominator
+        shares, limits, scale = game.offsets
+        self.shares, step = dict(zip(policies.starts, shares)), unit / self.scale
+        self.start: Exact = policies.at_start(self.root)
+        factors = (
+            step / scale,
+            step * game.total_discount,
+            step * dot(self.signals[1:], limits) / scale,
+        )
+        (self.by_start, self.by_e, self.owed), self.denominator = common(
+            [factor.as_integer_ratio() for factor in factors]
+        )
+        self.trail: list[tuple[dict[int, Exact], Exact, Ratio]] = []
+        self.choices: dict[int, Choices] = {}
+
+    def bound(self) -> tuple[Exact, int]:
+        """B, as a numerator and a denominator."""
+        e, size = self.e
+        return (
+            self.by_start * self.start - self.owed
+        ) * size + self.by_e * e, self.denominator * size
+
+    def lower(self, points: object, values: object) -> None:
+        """Lower u at some points. Elsewhere d can only fall, so only these can raise e."""
+        u, count, scale, shares = self.u, len(self.u), self.scale, self.shares
+        points, before = items(points, "the lowered points"), dict[int, Exact]()
+        self.trail.append((before, self.start, self.e))
+        for x, value in zip(points, items(values, "the lowered values", len(points))):
+            if type(x) is not int or not 0 <= x < count:
+                index(x, count, "a lowered point")
+            new = value * scale if type(value) is int else scaled(ratio(value), scale)
+            before[x] = old = u[x]
+            if new > old:
+                raise Rejected(f"the value at point {x} rises")
+            u[x] = new
+            if x in shares:
+                self.start += shares[x] * (new - old)
+        require(len(before) == len(points), "a point is lowered twice in one entry")
+
+        choices, barred, (e, e_size) = self.choices, self.barred, self.e
+        for x in points:
+            size, rows, forms, allowed = choices.get(x) or self.prepare(x)
+            if (own := allowed.get(key := rows(barred))) is None:
+                own = allowed[key] = [forms[i] for i in self.allowed_forms(x)]
+                own.sort(key=itemgetter(0), reverse=True)
+            level = u[x] * size
+            enough = level + e * size // e_size
+            for at_root, signals, pick, chances in own:
+                if at_root <= enough:  # u only falls, so no later form can be above it either.
+                    break
+                q = signals + sum(map(mul, chances, pick(u)))
+                if q > enough and (q - level) * e_size > e * size:
+                    self.e = e, e_size = Fraction(q - level, size).as_integer_ratio()
+
+    def restore(self) -> None:
+        """Undo the last lowering."""
+        u, (before, self.start, self.e) = self.u, self.trail.pop()
+        for x, old in before.items():
+            u[x] = old
+
+    def prepare(self, x: int) -> Choices:
+        policies, game, table = self.policies, self.policies.game, self.policies.tables[x]
+        top, bottom = game.discount.as_integer_ratio()
+        shift = game.next_step(policies.points[x]) - len(self.signals)
+        forms = []
+        for positions, numbers in table.forms:
+            end = bisect_left(positions, len(self.signals))
+            signals = bottom * dot(numbers[:end], map(self.signals.__getitem__, positions))
+            pick = itemgetter(*[policies.numbers[shift + i] for i in positions[end:]], 0, 0)
+            chances = [top * p for p in numbers[end:]]
+            forms.append((signals + dot(chances, pick(self.root)), signals, pick, chances))
+        rows = itemgetter(*[own[x] for own in policies.rows])
+        self.choices[x] = table.scale * bottom, rows, forms, {}
+        return self.choices[x]
+
+    def allowed_forms(self, x: int) -> set[int]:
+        allowed = [
+            [can and not self.barred[rows[x]] >> a & 1 for a, can in enumerate(available)]
+            for rows, available in zip(self.policies.rows, self.policies.available[x])
+        ]
+        return set(compress(self.policies.tables[x].form_of, map(all, product(*allowed))))
 
 
 # 3. The greatest mean of d
@@ -730,15 +952,6 @@ class Maxima:
     def peak(self) -> int:
         return max([table.peak for table in self.tables.values()])
 
-    @cached_property
-    def terms(self) -> dict[int, list[tuple[Any, tuple[int, ...]]]]:
-        """{point: each form, as a function that picks its operands, and its coefficients}"""
-        ready = {  # Two spare positions keep what is picked a tuple; no coefficient meets them.
-            key: [(itemgetter(*positions, 0, 0), numbers) for positions, numbers in table.forms]
-            for key, table in {id(table): table for table in self.tables.values()}.items()
-        }
-        return {x: ready[id(table)] for x, table in self.tables.items()}
-
     def together(self, leaves: list[tuple[Leaf, int]]) -> list[Ratio]:
         """For each leaf the larger of e and its `enough`, with all leaves side by side.
 
@@ -760,14 +973,15 @@ class Maxima:
         barred: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))
         for (leaf, _), shift in zip(leaves, digits.shifts):
             for row, box in leaf.boxes.items():
-                for action in never_played(box):
-                    barred[row][action] |= digits.half << shift
+                for action in range((bits := never_played(box)).bit_length()):
+                    if bits >> action & 1:
+                        barred[row][action] |= digits.half << shift
 
         candidates = [[(enough, 1)] for _, enough in leaves]
         for x, table in self.tables.items():
             z = operands[policies.steps[x]]
             ceiling = (enough + u[x] * bottom) * table.scale + halves
-            slacks = [ceiling - sum(map(mul, numbers, pick(z))) for pick, numbers in self.terms[x]]
+            slacks = [ceiling - sum(map(mul, c, pick(z))) for pick, c in policies.terms[x]]
             negative = reduce(and_, slacks, halves) ^ halves
             if negative and barred:
                 excused = self.excused(x, barred, halves)
@@ -822,7 +1036,7 @@ class Maxima:
         spans = []
         for x, boxes in played.items():
             table, z, own, unsloped = self.tables[x], operands[policies.steps[x]], packed[x], 0
-            values = [sum(map(mul, numbers, pick(z))) for pick, numbers in self.terms[x]]
+            values = [sum(map(mul, numbers, pick(z))) for pick, numbers in policies.terms[x]]
             values = [values[i] for i in table.form_of]
             if leaf.prices:
                 prices = [[column[x] for column in own_columns] for own_columns in leaf.prices]
@@ -879,6 +1093,10 @@ def prices_by_row(
         row = rows[point]
         totals[row] = box, list(map(add, totals[row][1], h)) if row in totals else h
     return totals
+
+
+def dot(left: Iterable[int], right: Iterable[int]) -> int:
+    return sum(map(mul, left, right))
 
 
 def value_of(form: Form, operands: Operands) -> int:
@@ -957,10 +1175,10 @@ def corners(box: Box) -> list[tuple[int, ...]]:
 
 
 @lru_cache(maxsize=1024)
-def never_played(box: Box) -> list[int]:
-    """The actions that have hi = 0, or for which the others' lo leave nothing."""
+def never_played(box: Box) -> int:
+    """As bits, the actions that have hi = 0, or for which the others' lo leave nothing."""
     full = sum(box.lo) == box.scale
-    return [a for a, most in enumerate(box.lo if full else box.hi) if most == 0]
+    return sum(1 << a for a, most in enumerate(box.lo if full else box.hi) if most == 0)
 
 
 def corner_means(values: list[int], boxes: Sequence[Box]) -> list[int]:
@@ -1046,6 +1264,16 @@ def lowest_terms(numerator: int, denominator: int) -> Ratio:
     return numerator // divisor, denominator // divisor
 
 
+def in_lowest_terms(numerators: list[int], scale: int) -> tuple[int, ...]:
+    divisor = gcd(*numerators, scale)
+    return tuple([n // divisor for n in (*numerators, scale)])
+
+
+def scaled(value: Ratio, scale: int) -> Exact:
+    whole, rest = divmod(value[0] * scale, value[1])
+    return Fraction(value[0] * scale, value[1]) if rest else whole
+
+
 def probability(value: object) -> Ratio:
     numerator, denominator = ratio(value)
     require(numerator >= 0, "a probability is negative")
@@ -1074,7 +1302,9 @@ def is_plain(entries: Iterable[object]) -> bool:
 
 def vector(entries: list[Any]) -> tuple[list[int], int]:
     """Numbers over their common denominator, and that denominator."""
-    if set(map(type, entries)) != {str}:
+    if (types := set(map(type, entries))) == {int}:
+        return entries, 1
+    if types != {str}:
         return common(list(map(ratio, entries)))
     texts = dict.fromkeys(entries)
     if DECIMALS.fullmatch(line := " ".join(texts) + " ") and line.count(" ") == len(texts):
@@ -1144,18 +1374,21 @@ def certificate_version(document: object) -> int:
     return CERTIFICATE_FORMATS.index(name) + 1
 
 
-def read_leaf(policies: PolicyClass, node: object, position: int, boxes: Boxes) -> Leaf:
-    game, points = policies.game, len(policies.points)
-    leaf = policies.fields(node, "a leaf")
-    infeasible = leaf.get("infeasible", False)
+def read_weights(game: Game, owner: dict[str, Any]) -> list[Ratio]:
+    """The w and λ of a leaf or a line."""
+    infeasible = owner.get("infeasible", False)
     require(isinstance(infeasible, bool), "'infeasible' must be true or false")
-    entries = ["0" if infeasible else "1"]
-    entries += items(leaf["multipliers"], "multipliers", len(game.limits))
-    entries += items(leaf["potential"], "the potential", points)
-    signals = len(game.limits) + 1
-    if "slopes" not in leaf and "prices" not in leaf:
-        numbers, scale = vector(entries)
-        return Leaf(position, boxes, numbers[:signals], numbers[signals:], {}, [], scale)
+    multipliers = list(map(ratio, items(owner["multipliers"], "multipliers", len(game.limits))))
+    require(all(numerator >= 0 for numerator, _ in multipliers), "a multiplier is negative")
+    return [(0 if infeasible else 1, 1), *multipliers]
+
+
+def read_leaf(policies: PolicyClass, leaf: dict[str, Any], position: int, boxes: Boxes) -> Leaf:
+    game, points = policies.game, len(policies.points)
+    weights, entries = (
+        read_weights(game, leaf),
+        [*items(leaf["potential"], "the potential", points)],
+    )
 
     def add_columns(table: object, what: str, actions: int) -> None:
         within(len(entries) + actions * points, MAX_SLOPE_TERMS, "slopes and prices in a leaf")
@@ -1174,12 +1407,14 @@ def read_leaf(policies: PolicyClass, node: object, position: int, boxes: Boxes) 
     for table, actions in zip(items(leaf.get("prices", []), "prices", len(priced)), priced):
         add_columns(table, "an agent's prices", actions)
 
-    numbers, scale = vector(entries)
-    potential, *rest = (numbers[i : i + points] for i in range(signals, len(numbers), points))
+    numbers, own_scale = vector(entries)
+    (*signals, factor), scale = common([*weights, (1, own_scale)])
+    numbers = numbers if factor == 1 else [n * factor for n in numbers]
+    potential, *rest = (numbers[i : i + points] for i in range(0, len(numbers), points))
     columns = iter(rest)
     slopes = {row: (box, list(islice(columns, len(box.lo)))) for row, box in sloped.items()}
     prices = [list(islice(columns, actions)) for actions in priced]
-    return Leaf(position, boxes, numbers[:signals], potential, slopes, prices, scale)
+    return Leaf(position, boxes, signals, potential, slopes, prices, scale)
 
 
 @without_collection()
