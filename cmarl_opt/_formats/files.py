@@ -20,6 +20,7 @@ from cmarl_opt._base.options import path_option
 
 PathLike = str | os.PathLike[str]
 
+_NODE_KEYS = frozenset({"split", "potential", "line"})
 _on_one_line = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
@@ -103,7 +104,7 @@ def write_json(path: PathLike, document: object) -> None:
     if (size := len(text.encode())) > notation.MAX_BYTES:
         caution(
             f"{path}: was written, but cannot be read back: it has {size:,} bytes uncompressed, "
-            f"and the limit is {notation.MAX_BYTES:,}. A wider tolerance makes a proof smaller"
+            f"and the limit is {notation.MAX_BYTES:,}"
         )
 
 
@@ -112,7 +113,7 @@ def _layout(value: object, indent: str) -> str:
     inner = indent + " "
     if isinstance(value, EncodedRows) and value:
         return f"[\n{inner}[" + f"],\n{inner}[".join(value) + f"]\n{indent}]"
-    if isinstance(value, dict) and value and "split" not in value and "potential" not in value:
+    if isinstance(value, dict) and value and _NODE_KEYS.isdisjoint(value):
         lines = [f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if isinstance(value, list) and value and all(isinstance(row, list | dict) for row in value):

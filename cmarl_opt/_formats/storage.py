@@ -9,6 +9,7 @@ from cmarl_opt._base.numbers import Number, rational
 from cmarl_opt._base.options import count_option, path_option
 from cmarl_opt._model.clock import rediscounted
 from cmarl_opt._model.game import Game
+from cmarl_opt._model.policy_class import Policies, PolicyClass, PolicySpace
 
 from .dpomdp import read_dpomdp
 from .files import PathLike, read_text
@@ -80,8 +81,21 @@ def save(game: Game, path: PathLike) -> None:
         write_game(game, path)
 
 
-def as_game(source: GameSource) -> Game:
-    return source if isinstance(source, Game) else load(source)
+def as_game(source: GameSource, policies: Policies | None = ()) -> Game:
+    """The game that a question about this class is about: `local` keeps a file's observations."""
+    if isinstance(source, Game):
+        return source
+    return load(source, observations=PolicyClass.named(policies).local and is_pomdp(source))
+
+
+def as_space(source: GameSource, policies: Policies | None) -> PolicySpace:
+    words = PolicyClass.named(policies).words
+    return PolicySpace(as_game(source, words), words)
+
+
+def is_pomdp(source: GameSource) -> bool:
+    """Whether this is a file whose observations are dropped unless they are asked for."""
+    return isinstance(source, str | os.PathLike) and _ending(Path(source)) in (".dpomdp", ".pomdp")
 
 
 def short_name(path: PathLike) -> str:

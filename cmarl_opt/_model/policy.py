@@ -46,6 +46,10 @@ class Policy(tuple[PolicyTable, ...]):
         return super().__getitem__(agent)
 
 
+class ByState(list[Any]):
+    """One table per agent that we made ourselves, so its rows are known to be states."""
+
+
 @dataclass(frozen=True)
 class JointPolicy:
     """Play that may be correlated: `table[state][joint action]`, the last agent varying fastest."""
@@ -73,10 +77,10 @@ def presented(game: Game, tables: Iterable[PolicyTable]) -> Policy:
 
 def by_step(game: Game, table: PolicyTable) -> Any:
     """A table over points as users see it: [t][state][action] if the game has a horizon."""
-    if game.horizon is None:
+    if not game.episodic:
         return table
     count = len(game.states)
-    return tuple(table[t * count : (t + 1) * count] for t in range(game.horizon))
+    return tuple(table[t * count : (t + 1) * count] for t in range(game.step_count))
 
 
 def joint_table(policy: Policy | JointPolicy) -> PolicyTable:
