@@ -28,11 +28,10 @@ MAX_EXACT_STATES = 10_000
 
 def next_points(game: Game, point: int, joint: int) -> list[tuple[int, Fraction]]:
     """Where a joint action leads, and how likely each place is. The last step leads nowhere."""
-    step, state = divmod(point, len(game.states))
-    if step + 1 == game.horizon:
+    if (first := game.first_point_after(point)) is None:
         return []
-    first = (step + 1) * len(game.states) if game.horizon else 0
-    return [(first + s, p) for s, p in game.transitions[state * game.joint_count + joint]]
+    cell = point % len(game.states) * game.joint_count + joint
+    return [(first + s, p) for s, p in game.transitions[cell]]
 
 
 def signal_at(game: Game, k: int, point: int, joint: int) -> Fraction:
@@ -80,7 +79,7 @@ class Chain:
 
     def state_values(self) -> list[list[Fraction]]:
         """u_k[point] for k = 0 … K, with `at_most` signals negated; 0 outside the chain."""
-        if not self.game.horizon:
+        if not self.game.episodic:
             signals = fmpq_mat([self._signals[point] for point in self.points])
             return self._by_point(self._matrix().solve(signals).tolist())
         values: dict[int, list[fmpq]] = {}
@@ -96,7 +95,7 @@ class Chain:
         """The discounted share of time at each point. The shares sum to 1."""
         shares = dict.fromkeys(self.points, fmpq())
         shares |= {s: to_flint(p / self.game.total_discount) for s, p in self.game.initial}
-        if not self.game.horizon:
+        if not self.game.episodic:
             inflow = fmpq_mat([[share] for share in shares.values()])
             return self._by_point(self._matrix().transpose().solve(inflow).tolist())[0]
         for point in self.points:
@@ -105,11 +104,10 @@ class Chain:
         return self._by_point([[share] for share in shares.values()])[0]
 
     def _play(self, point: int, played: list[tuple[int, fmpq]]) -> None:
-        step, state = divmod(point, len(self.game.states))
-        first = (step + 1) * len(self.game.states) if self.game.horizon else 0
+        state, first = point % len(self.game.states), self.game.first_point_after(point)
         cells = [(self._cell(state, joint), share) for joint, share in played]
         moves: dict[int, fmpq] = defaultdict(fmpq)
-        if step + 1 != self.game.horizon:
+        if first is not None:
             for cell, share in cells:
                 for successor, p in cell.moves:
                     moves[first + successor] += share * p
@@ -173,15 +171,15 @@ class _Forecast:
 
     def added(self, point: int, played: int, moves: dict[int, fmpq]) -> float:
         """How much one more point adds."""
-        group = point // len(self.game.states) if self.game.horizon else point
+        group = point // len(self.game.states) if self.game.episodic else point
         before = self.denominators[group]
         self.denominators[group] = lcm(before, *(int(p.denominator) for p in moves.values()))
         self.bits += self.denominators[group].bit_length() - before.bit_length()
         self.points, self.entries = self.points + 1, self.entries + len(moves)
         self.played += played
 
-        bits = self.bits if self.game.horizon else self.bits + self.points
-        solving = 2e-3 * self.entries if self.game.horizon else 1.5e-4 * self.points**2
+        bits = self.bits if self.game.episodic else self.bits + self.points
+        solving = 2e-3 * self.entries if self.game.episodic else 1.5e-4 * self.points**2
         per_signal = 20.0 * self.points + 3 * (self.entries + self.played)
         per_signal += bits * (solving + 1.2e-5 * self.points * bits)
         charged, self.work = self.work, (len(self.game.constraints) + 1) * per_signal

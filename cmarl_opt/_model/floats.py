@@ -264,7 +264,7 @@ FloatGame.transitions = property(lambda game: game._matrix, _keep_rows)  # type:
 
 def float_game(game: Game) -> FloatGame:
     """The whole game, in the user's units."""
-    if game.horizon is None and float(game.discount) == 1:
+    if not game.suits_floats:
         raise InputError("the discount is too near 1 for floating point; only `solve` can take it")
     unscaled = [0] * (len(game.constraints) + 1)
     return float_view(game, np.arange(game.point_count), unscaled, floats(game.floors))
@@ -278,13 +278,12 @@ def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Float
     initial = np.zeros(len(points))
     initial[position[[s for s, _ in game.initial]]] = floats(p for _, p in game.initial)
 
-    stages: Any = (
-        np.searchsorted(points, states * np.arange(game.horizon + 1)) if game.horizon else []
-    )
-    moving = stages[-2] * game.joint_count if game.horizon else len(cells)
+    ends = states * np.arange(game.step_count + 1)
+    stages: Any = np.searchsorted(points, ends) if game.episodic else []
+    moving = stages[-2] * game.joint_count if game.episodic else len(cells)
     entries, lengths = game.transitions.entries(cells[:moving])
     successors = game.transitions.successors[entries]
-    if game.horizon:
+    if game.episodic:
         next_steps = np.repeat(points // states + 1, game.joint_count)[:moving]
         successors = successors + states * np.repeat(next_steps, lengths)
     starts = np.cumsum(np.pad(lengths, (1, len(cells) - moving)))

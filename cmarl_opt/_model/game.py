@@ -27,7 +27,7 @@ import numpy as np
 from cmarl_opt._base.arrays import Flags, Ints, spans
 from cmarl_opt._base.numbers import total
 
-from .coded import Coded
+from .coded import Coded, starts_of
 from .tables import Distribution as Distribution
 from .tables import Moves, Rationals, Shares
 
@@ -151,63 +151,91 @@ class Game:
         return availability(len(self.states), self.action_counts, self.unavailable)
 
     @property
+    def episodic(self) -> bool:
+        """Whether play ends at a horizon."""
+        return self.horizon is not None
+
+    @property
+    def discounted(self) -> bool:
+        """Whether later steps count for less. If not, every value is a plain sum."""
+        return self.discount < 1
+
+    @property
+    def suits_floats(self) -> bool:
+        """False if play goes on for ever, at a discount that floating point rounds to 1."""
+        return self.episodic or float(self.discount) < 1
+
+    @property
+    def step_count(self) -> int:
+        """How many steps a policy can tell apart: those of an episode, or else one."""
+        return self.horizon or 1
+
+    @property
     def point_count(self) -> int:
-        return len(self.states) * (self.horizon or 1)
+        return len(self.states) * self.step_count
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        """The leading axes of a table as users see it: (steps, states), or just (states,)."""
+        return (self.step_count, len(self.states)) if self.episodic else (len(self.states),)
+
+    def step_and_state(self, point: int) -> tuple[int | None, int]:
+        """The step is None if play goes on for ever."""
+        step, state = divmod(point, len(self.states))
+        return step if self.episodic else None, state
+
+    def first_point_after(self, point: int) -> int | None:
+        """A move from `point` to state s reaches this point + s. None after the last step."""
+        following = (point // len(self.states) + 1) * len(self.states) if self.episodic else 0
+        return following if following < self.point_count else None
 
     @cached_property
     def total_discount(self) -> Fraction:
         """T = Σ_t γ^t, the value of a signal that is 1 at every step."""
-        if self.horizon is None:
-            return 1 / (1 - self.discount)
-        if self.discount == 1:
-            return Fraction(self.horizon)
-        return (1 - self.discount**self.horizon) / (1 - self.discount)
+        if not self.discounted:
+            return Fraction(self.step_count)
+        tail = self.discount**self.step_count if self.episodic else 0
+        return (1 - tail) / (1 - self.discount)
 
     @cached_property
     def reachable_points(self) -> Ints:
         """The points that a chain of available actions leads to from the start, in order."""
-        return self._reachable_states() if self.horizon is None else self._reachable_by_step()
+        successors = self.transitions.successors
+        starts = self.transitions.starts[:: self.joint_count]
+        steps = [np.array([state for state, _ in self.initial], np.int64)]
+        if not self.episodic:
+            return _closure(steps[0], starts, successors)
+        following: dict[bytes, Ints] = {}  # The sets of states soon repeat.
+        for _ in range(1, self.step_count):
+            states = steps[-1]
+            if (key := states.tobytes()) not in following:
+                entries = spans(starts[states], starts[states + 1] - starts[states])
+                following[key] = np.flatnonzero(np.bincount(successors[entries]))
+            steps.append(following[key])
+        times = np.repeat(np.arange(len(steps)), list(map(len, steps)))
+        return times * len(self.states) + np.concatenate(steps)
+
+    @cached_property
+    def idle_states(self) -> Flags:
+        """[state]: whether no agent can get any reward or signal there, or ever after."""
+        signals = (self.reward, *(c.signal for c in self.constraints))
+        paying = np.concatenate([signal.entries.where(bool) for signal in signals])
+        sources, targets = self.transitions.cells // self.joint_count, self.transitions.successors
+        starts = starts_of(np.bincount(targets, minlength=len(self.states)))
+        idle = np.ones(len(self.states), bool)
+        idle[_closure(paying // self.joint_count, starts, sources[np.argsort(targets)])] = False
+        return idle
 
     def cells_at(self, points: Ints) -> Ints:
         """The cells of these points' states, by point and then by joint action."""
         first = points % len(self.states) * self.joint_count
         return np.ravel(first[:, None] + np.arange(self.joint_count))
 
-    def _reachable_states(self) -> Ints:
-        """One state at a time, so that neither a long corridor nor an unreached state is dear."""
-        successors, starts = (
-            self.transitions.successors,
-            self.transitions.starts[:: self.joint_count],
-        )
-        queue = [state for state, _ in self.initial]
-        seen = set(queue)
-        for state in queue:
-            fresh = set(successors[starts[state] : starts[state + 1]].tolist()) - seen
-            seen |= fresh
-            queue += fresh
-        return np.sort(np.array(queue, np.int64))
-
-    def _reachable_by_step(self) -> Ints:
-        successors, starts = (
-            self.transitions.successors,
-            self.transitions.starts[:: self.joint_count],
-        )
-        steps = [np.array([state for state, _ in self.initial], np.int64)]
-        following: dict[bytes, Ints] = {}  # The sets of states soon repeat.
-        for _ in range(1, self.horizon or 1):
-            states = steps[-1]
-            if (key := states.tobytes()) not in following:
-                entries = spans(starts[states], starts[states + 1] - starts[states])
-                following[key] = np.unique(successors[entries])
-            steps.append(following[key])
-        times = np.repeat(np.arange(len(steps)), list(map(len, steps)))
-        return times * len(self.states) + np.concatenate(steps)
-
     def __repr__(self) -> str:
         return (
             f"Game({self.name!r}, states={len(self.states)}, actions={self.action_counts}, "
             f"constraints={[c.name for c in self.constraints]}, discount={self.discount}"
-            + ("" if self.horizon is None else f", horizon={self.horizon}")
+            + (f", horizon={self.horizon}" if self.episodic else "")
             + ")"
         )
 
@@ -220,3 +248,17 @@ def availability(
     for state, agent, action in unavailable:
         masks[agent][state, action] = False
     return masks
+
+
+def _closure(seeds: Ints, starts: Ints, neighbours: Ints) -> Ints:
+    """The states that `seeds` lead to, in order, where `starts[state]` points into `neighbours`.
+
+    It takes one state at a time, so that neither a long corridor nor an unreached state is dear.
+    """
+    seen = set(seeds.tolist())
+    queue = list(seen)
+    for state in queue:
+        fresh = set(neighbours[starts[state] : starts[state + 1]].tolist()) - seen
+        seen |= fresh
+        queue += fresh
+    return np.sort(np.array(queue, np.int64))

@@ -63,8 +63,8 @@ class Membership:
     def _name(self, place: int) -> str:
         game = self.space.game
         agent, point = divmod(place, game.point_count)
-        step, state = divmod(point, len(game.states))
-        when = f" at step {step}" if game.horizon else ""
+        step, state = game.step_and_state(point)
+        when = "" if step is None else f" at step {step}"
         return f"agent {brief(game.agents[agent].name)} in state {brief(game.states[state])}{when}"
 
 

@@ -61,7 +61,7 @@ class PolicySpace:
         words = PolicyClass.named(policies).words
         self.game = game
         self.policy_class = PolicyClass.named(
-            word for word in words if word != "stationary" or game.horizon
+            word for word in words if word != "stationary" or game.episodic
         )
         if self.policy_class.local and not any(agent.observes for agent in game.agents):
             raise InputError(
@@ -82,7 +82,7 @@ class PolicySpace:
     @cached_property
     def rows(self) -> Ints:
         """[agent, point]: the number of the row played, at every point, reachable or not."""
-        steps = np.arange(self.game.horizon or 1) * (not self.policy_class.stationary)
+        steps = np.arange(self.game.step_count) * (not self.policy_class.stationary)
         rows = steps[:, None] * (self._state_rows.max() + 1) + self._state_rows[:, None, :]
         return np.asarray(rows.reshape(len(rows), -1))
 

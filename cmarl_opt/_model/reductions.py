@@ -58,16 +58,16 @@ def against(space: PolicySpace, policy: Policy, agent: int) -> PolicySpace:
     nothing. Every policy has the values that it has in the whole game.
     """
     game, points = space.game, space.points
-    count, size = game.action_counts[agent], len(points) + bool(game.horizon)
+    count, size = game.action_counts[agent], len(points) + game.episodic
     places, joints, chances = _possible_cells(game, policy, agent)
     steps, states = np.divmod(points[places], len(game.states))
     cells = states * game.joint_count + joints
     own_cells = places * count + np.unravel_index(joints, game.action_counts)[agent]
 
     # Without a horizon the discount must be under 1, so a plain sum undoes it step by step.
-    horizon = game.horizon or 1
-    discount = game.discount if game.discount < 1 else Fraction(horizon, horizon + 1)
-    undoing = Rationals.of(discount**-t if game.discount == 1 else ONE for t in range(horizon))
+    horizon = game.step_count
+    discount = game.discount if game.discounted else Fraction(horizon, horizon + 1)
+    undoing = Rationals.of(ONE if game.discounted else discount**-t for t in range(horizon))
     weights = chances.times(undoing.take(steps))
 
     def blended(signal: Signal) -> Signal:
@@ -76,7 +76,7 @@ def against(space: PolicySpace, policy: Policy, agent: int) -> PolicySpace:
     entries, lengths = game.transitions.entries(cells)
     sources = np.repeat(np.arange(len(cells)), lengths)
     following = game.transitions.successors[entries]
-    if game.horizon:  # Past the last step this lies beyond every point, which is the added state.
+    if game.episodic:  # Past the last step this lies beyond every point, which is the added state.
         following = following + (steps[sources] + 1) * len(game.states)
     shares = chances.take(sources).times(game.transitions.probabilities.take(entries))
     ending = np.arange(len(points) * count, size * count)
