@@ -30,7 +30,7 @@ from paper_games import LARGE, PAPERS
 
 import cmarl_opt
 from cmarl_opt import generators
-from cmarl_opt._search.compiling import runner
+from cmarl_opt._search import settings
 
 RANDOM = [
     (10, (5, 5), 4),
@@ -82,7 +82,7 @@ def files(options: argparse.Namespace, scratch: Path) -> Iterator[Path]:
 
 def fill_kernel_cache() -> None:
     """Compile every kernel now, so that no time depends on what this machine has run before."""
-    runner._PATIENCE_BEFORE_COMPILING = 0
+    settings.PATIENCE_BEFORE_COMPILING = 0
     cmarl_opt.solve(generators.matching(2, 4), tol="1e-6")
     cmarl_opt.solve(generators.random_game(410, (2, 2), 1), tol="1e-5")
 

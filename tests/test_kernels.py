@@ -16,6 +16,7 @@ import cmarl_opt
 from cmarl_opt import generators
 from cmarl_opt._base.budget import Budget, Stopped
 from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._search import settings
 from cmarl_opt._search.blas import single_thread
 from cmarl_opt._search.compiling import compiler, runner
 from cmarl_opt._search.compiling.checkpoint import checkpoint
@@ -43,7 +44,7 @@ def test_interpreted_and_compiled_kernels_write_the_same_certificates(monkeypatc
         assert min(result.nodes for result in results) > 1
         return [result.certificate for result in results]
 
-    monkeypatch.setattr(runner, "_PATIENCE_BEFORE_COMPILING", -1)
+    monkeypatch.setattr(settings, "PATIENCE_BEFORE_COMPILING", -1)
     compiled = certificates()
     monkeypatch.setattr(runner, "_compiled", {})
     monkeypatch.setattr(runner, "_is_worth_compiling", lambda *_: False)
@@ -109,12 +110,11 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
 
 
 def test_a_change_to_any_kernel_file_changes_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "__file__", str(tmp_path / "compiling" / "runner.py"))
-    (tmp_path / "free" / "kernels").mkdir(parents=True)
+    kernel = eval(compile("lambda: 0", tmp_path / "kernel.py", "eval"))
     folders = set()
     for text in ("x = 1", "x = 2"):
-        (tmp_path / "free" / "kernels" / "helper.py").write_text(text)
-        folders.add(runner.cache_folder.__wrapped__())
+        (tmp_path / "helper.py").write_text(text)
+        folders.add(runner.cache_folder.__wrapped__(kernel))
     assert len(folders) == 2
 
 

@@ -16,15 +16,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._search import settings
 
 from .checkpoint import Abandoned, should_abandon
 
 _Result = TypeVar("_Result")
-
-_PATIENCE_BEFORE_LOADING = 0.5
-_PATIENCE_BEFORE_COMPILING = 2.5
-"""Seconds of interpreting: all kernels together, and each kernel on its own."""
-_INTERPRETED_SECONDS_PER_WORK = 1e-4
 
 _compiled: dict[object, Callable[..., Any]] = {}
 _interpreted_seconds: dict[object, float] = defaultdict(float)
@@ -41,7 +37,7 @@ def run(kernel: Callable[..., _Result], work: float, budget: Budget, *arguments:
         return result
     if budget.over:
         return kernel(*arguments)
-    if not _is_worth_compiling(kernel, work * _INTERPRETED_SECONDS_PER_WORK):
+    if not _is_worth_compiling(kernel, work * settings.INTERPRETED_SECONDS_PER_WORK):
         try:
             return _interpret(kernel, budget, arguments)
         except Abandoned:
@@ -49,7 +45,7 @@ def run(kernel: Callable[..., _Result], work: float, budget: Budget, *arguments:
     with budget.uncounted():
         from .compiler import compiled
 
-        _compiled[kernel] = compiled(kernel, arguments, cache_folder(), budget)
+        _compiled[kernel] = compiled(kernel, arguments, cache_folder(kernel), budget)
     return run(kernel, work, budget, *arguments)
 
 
@@ -71,12 +67,12 @@ def _interpret(
 
 
 @cache
-def cache_folder() -> Path:
-    """A folder of the user's, named for all the kernels' source and for what compiles it."""
+def cache_folder(kernel: Callable[..., Any]) -> Path:
+    """A folder of the user's, named for the source beside the kernel and for what compiles it."""
     from importlib.metadata import version
 
     key = hashlib.sha256(f"{sys.version} {version('numba')} {version('numpy')}".encode())
-    for source in sorted(Path(__file__).parent.parent.glob("free/kernels/*.py")):
+    for source in sorted(Path(kernel.__code__.co_filename).parent.glob("*.py")):
         key.update(source.read_bytes())
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(caches, "cmarl-opt", key.hexdigest()[:16])
@@ -84,8 +80,8 @@ def cache_folder() -> Path:
 
 def _is_worth_compiling(kernel: Callable[..., Any], seconds: float) -> bool:
     """`seconds` is what the present call costs in the interpreter."""
-    if _interpreted_seconds[kernel] + seconds > _PATIENCE_BEFORE_COMPILING:
+    if _interpreted_seconds[kernel] + seconds > settings.PATIENCE_BEFORE_COMPILING:
         return True
     spent = sum(list(_interpreted_seconds.values()))
-    impatient = bool(_compiled) or spent + seconds > _PATIENCE_BEFORE_LOADING
-    return impatient and os.path.isdir(cache_folder() / kernel.__name__)
+    impatient = bool(_compiled) or spent + seconds > settings.PATIENCE_BEFORE_LOADING
+    return impatient and os.path.isdir(cache_folder(kernel) / kernel.__name__)

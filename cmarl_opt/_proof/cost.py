@@ -1,0 +1,157 @@
+"""What a proof will cost to store and to check, known while it is being found.
+
+A search enters each part in a `Ledger`. That keeps back the time to write and check them all, and
+refuses a part that would make the certificate too large to be read.
+"""
+
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from cmarl_opt._base import notation
+from cmarl_opt._base.budget import Budget, Stop, Stopped
+
+from .door import CheckedGame
+from .parts import Decimals, Witness
+
+# Bytes in the file, with punctuation, at most.
+_NODE_BYTES = 140
+_DECIMAL_BYTES = 28
+_ZERO_BYTES = 8
+_INTEGER_BYTES = 18
+_LOWERING_BYTES = 16
+
+# Seconds of processor time to write and check, on a slow machine.
+_LEAF_SECONDS = 1.5e-4
+_LINE_NODE_SECONDS = 3e-5
+_LOWERED_SECONDS = 4e-6
+_NUMBER_SECONDS = 1.5e-6
+_TERM_SECONDS = 4e-8
+"""For one product in a sum, where many are taken at once."""
+_SLOW_TERM_SECONDS = 2e-7
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    bytes: float = 0.0
+    seconds: float = 0.0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.bytes + other.bytes, self.seconds + other.seconds)
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(self.bytes - other.bytes, self.seconds - other.seconds)
+
+    def __mul__(self, count: float) -> "Cost":
+        return Cost(self.bytes * count, self.seconds * count)
+
+
+class Estimates:
+    """The cost of each kind of part, in a proof about one game. A leaf's includes one split."""
+
+    def __init__(self, checked: CheckedGame) -> None:
+        game = checked.game
+        self._agents, self._signals = len(game.agents), len(game.constraints) + 1
+        self._points, self._joints = len(game.reachable_points), game.joint_count
+        moves = np.diff(game.transitions.starts[:: game.joint_count])
+        self._terms = self._points * self._joints * self._signals
+        self._terms += int(moves[game.reachable_points % len(moves)].sum())
+
+    def leaf(self, corner_tuples: int = 0) -> Cost:
+        """In floating point, for a box with at most so many tuples of corners at one point."""
+        numbers = self._points + self._signals
+        seconds = _LEAF_SECONDS + _NUMBER_SECONDS * numbers + _TERM_SECONDS * self._terms
+        seconds += _SLOW_TERM_SECONDS / 2 * self._agents * corner_tuples
+        return Cost(_NODE_BYTES + _DECIMAL_BYTES * numbers, seconds)
+
+    def sloped_leaf(self, tables: int, actions: int, not_zero: int) -> Cost:
+        """With so many tables [point, action] of slopes and prices, and entries that are not 0."""
+        entries = tables * self._points * actions
+        terms = self._terms + tables * self._agents * self._points * self._joints
+        extra = Cost(_ZERO_BYTES * entries + _DECIMAL_BYTES * not_zero + _NODE_BYTES * tables)
+        return (
+            self.leaf()
+            + extra
+            + Cost(0, _NUMBER_SECONDS / 3 * entries + _SLOW_TERM_SECONDS * terms)
+        )
+
+    def exact_leaf(self, numbers: Iterable[Fraction]) -> Cost:
+        return self.leaf() + _rationals(numbers)
+
+    def line_tree(self, lines: int, nodes: int, lowerings: int, values: int) -> Cost:
+        """A whole tree whose leaves name lines, with so many `Lowering`s and values in them all."""
+        value_bytes = _INTEGER_BYTES + len(f"{self._points}, ")
+        size = _NODE_BYTES / 2 * nodes + _LOWERING_BYTES * lowerings + value_bytes * values
+        seconds = _LINE_NODE_SECONDS * nodes + _LOWERED_SECONDS * values
+        return (self.leaf() + Cost(0, _SLOW_TERM_SECONDS * self._terms)) * lines + Cost(
+            size, seconds
+        )
+
+    def witness(self, witness: Witness | None = None) -> Cost:
+        """Without one: for a deterministic policy with potentials in floating point."""
+        numbers, played, extra = self._points * self._signals, 1.0, Cost()
+        if witness:
+            rows, uses, _ = witness.policy
+            supports = np.array([sum(map(bool, row)) for row in rows])
+            played = float(prod(supports[uses]).mean())
+            counts = np.bincount(uses.ravel(), minlength=len(rows)) * (supports > 1)
+            for row in np.flatnonzero(counts).tolist():
+                extra += _rationals(rows[row]) * int(counts[row])
+            for potential in witness.potentials:
+                extra += Cost() if isinstance(potential, Decimals) else _rationals(potential)
+        size = _DECIMAL_BYTES * numbers + _ZERO_BYTES * self._agents * self._points
+        terms = self._terms / self._joints * (played + self._signals)
+        return Cost(size, 3 * _NUMBER_SECONDS * numbers + _SLOW_TERM_SECONDS * terms) + extra
+
+
+def _rationals(numbers: Iterable[Fraction]) -> Cost:
+    """Converting a number to text and back takes time in the square of its digits."""
+    digits = [(n.numerator.bit_length() + n.denominator.bit_length()) * 0.302 for n in numbers]
+    seconds = sum(_NUMBER_SECONDS + 3e-11 * count**2 for count in digits)
+    return Cost(sum(digits) + (_ZERO_BYTES + 2) * len(digits), seconds)
+
+
+class Ledger(Estimates):
+    """The cost of everything that one certificate will hold."""
+
+    def __init__(self, checked: CheckedGame, budget: Budget) -> None:
+        super().__init__(checked)
+        self._checked, self._budget = checked, budget
+        self._parts: dict[object, Cost] = {}
+        self.total = Cost()
+        """Without the game, which the checker has read already."""
+        self._began = budget.seconds, time.thread_time()
+        self._slowness, self._measured_at = 1.0, 0.0
+
+    def enter(self, owner: object, cost: Cost) -> None:
+        """Set what one tree, or one set of witnesses, now costs."""
+        self.total += cost - self._parts.pop(owner, Cost())
+        if cost.bytes:
+            self._parts[owner] = cost
+        if self.total.seconds > 1.05 * self._measured_at:
+            # On a busy machine, checking will wait for the processor as much as the search has.
+            waited = self._budget.seconds - self._began[0]
+            self._slowness = max(waited / (time.thread_time() - self._began[1] + 0.01), 1.0)
+            self._measured_at = self.total.seconds
+        self._budget.reserved = self.total.seconds * self._slowness
+
+    def has_room(self, extra: Cost) -> bool:
+        size = self.total.bytes + extra.bytes
+        # Measuring a large game takes time, and matters only beside a large proof.
+        return size < notation.MAX_BYTES / 64 or size + self._game_bytes < notation.MAX_BYTES
+
+    def require_room(self, extra: Cost) -> None:
+        if extra.bytes > 0 and not self.has_room(extra):
+            raise Stopped(Stop.PROOF_SIZE)
+
+    @cached_property
+    def _game_bytes(self) -> int:
+        """In a file, each row of a table has an indented line of its own."""
+        text = json.dumps(self._checked.document)
+        return len(text) + 6 * text.count("[") + 8 * _NODE_BYTES
