@@ -86,7 +86,8 @@ def _from_float(value: float | np.floating[Any]) -> Fraction:
     else:  # NumPy's `str` would follow the user's print options.
         text, precision = np.format_float_scientific(value), np.finfo(type(value)).precision
         ulps = _ULPS if precision > 3 else 0.5  # Eight of float16's would be nearly 1%.
-        reach = ulps * abs(float(np.spacing(value)))
+        with np.errstate(over="ignore"):  # The type's extremes, as in masked logits, have no next.
+            reach = ulps * abs(float(np.spacing(value)))
     is_long = len(text.partition("e")[0].replace(".", "").strip("-0")) > precision - 2
     limit = 10 ** (precision // 3 - (precision > 9))
     if is_long and _may_be_simple(float(value), limit, reach):

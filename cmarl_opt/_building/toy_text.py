@@ -10,12 +10,11 @@ from typing import Any
 from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._base.numbers import ONE, ZERO, Number, number, rational
 from cmarl_opt._base.options import count_option, list_option
+from cmarl_opt._model.assembly import DONE
 from cmarl_opt._model.game import Game
 
 from .functions import SignalFunction, from_functions
 from .limit import Limit
-
-_SINK = "done"
 
 
 def from_gymnasium(
@@ -46,10 +45,10 @@ def from_gymnasium(
 
     def transition(state: Any, joint: tuple[Any, ...]) -> dict[Any, Fraction]:
         if not table.get(state):
-            return {_SINK: ONE}
+            return {DONE: ONE}
         row: dict[Any, Fraction] = defaultdict(Fraction)
         for p, successor, _, terminated in table[state][joint[0]]:
-            row[_SINK if terminated else int(successor)] += rational(p)
+            row[DONE if terminated else int(successor)] += rational(p)
         return row
 
     def expected(function: Callable[..., Any]) -> SignalFunction:
@@ -68,7 +67,7 @@ def from_gymnasium(
     with located("constraints"):
         limits = list_option(constraints)
     return from_functions(
-        states=chain(range(states), [_SINK]),
+        states=chain(range(states), [DONE]),
         actions={"agent0": range(actions)},
         transition=transition,
         reward=expected(lambda _state, _action, _next, reward, _terminated: reward),

@@ -1,13 +1,14 @@
 """Name or index? The one rule for references to states, observations, actions and agents.
 
-References that arrive together are all names or all indices, never a mix. Text is a name wherever
-it can be. An integer can be either, so where both readings fit and differ, it is refused.
+Whole numbers that arrive together, in one table or one file, are all names or all indices. Text is
+a name wherever it can be. Integers can be either, so where both readings fit and differ, they are
+refused.
 """
 
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from cmarl_opt._base.errors import InputError, brief, unknown
@@ -61,14 +62,23 @@ class Names:
 
     def _readings(self, references: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """As names and as indices, with None wherever that fails."""
-        return [self.by_name.get(str(r)) for r in references], list(map(self._index, references))
+        pairs = list(map(self._meanings, references))
+        return [name for name, _ in pairs], [index for _, index in pairs]
 
-    def _index(self, reference: Any) -> int | None:
-        # JSON and the command line turn an index into text.
-        written = isinstance(reference, str) and is_whole(reference) and not self.misleading
-        if (written or isinstance(reference, Integral)) and 0 <= int(reference) < len(self):
-            return int(reference)
-        return None
+    def _meanings(self, reference: Any) -> tuple[int | None, int | None]:
+        named = self.by_name.get(str(reference))
+        if named is not None and (
+            isinstance(reference, bool) or not isinstance(reference, Integral)
+        ):
+            return named, named
+        if isinstance(reference, str):  # JSON keys and the command line turn an index into text.
+            whole = is_whole(reference) and not self.misleading
+        else:
+            whole = isinstance(reference, Real) and abs(reference) < 1e18 and not reference % 1
+        if not whole:
+            return None, None
+        number = int(reference)
+        return self.by_name.get(str(number)), number if 0 <= number < len(self) else None
 
     def _stranger(self, given: Sequence[Any], named: list[Any], indexed: list[Any]) -> InputError:
         for reference, name, index in zip(given, named, indexed, strict=True):

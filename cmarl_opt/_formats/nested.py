@@ -1,13 +1,13 @@
 """One way to open the nested tables that users bring: lists, dicts, arrays, tensors and frames."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from numbers import Integral
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmarl_opt._base.errors import InputError, brief, unknown
+from cmarl_opt._base.errors import InputError, brief
+
+from .naming import Names
 
 _DEEPEST = 32
 
@@ -49,42 +49,26 @@ def plain(value: Any) -> Any:
 
 
 def leading_shape(value: Any) -> tuple[int, ...]:
-    """The length of `value`, of its first entry, of that one's first entry, and so on."""
+    """The length of `value`, of its first entry, of that one's first entry, and so on.
+
+    Entries that are left out, as None or as an empty dict, are passed over.
+    """
     shape: list[int] = []
     while len(shape) < _DEEPEST and (level := opened(value)):
         shape.append(len(level.entries))
-        value = level.entries[0] if shape[-1] else None
+        value = next((x for x in level.entries if x is not None and not _is_empty(x)), None)
     return tuple(shape)
 
 
-class LevelNames:
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, Mapping) and not value
+
+
+class LevelNames(Names):
     """The names that one level of a table runs over."""
 
-    def __init__(self, noun: str, names: Sequence[str]) -> None:
-        self.noun, self.names = noun, names
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def named(self, keys: Sequence[Any]) -> bool:
-        return all(str(key) in self._positions for key in keys)
-
-    def positions(self, keys: Sequence[Any]) -> list[int]:
-        """Where each key belongs. Keys are all names, or else all indices."""
-        if self.named(keys):
-            found = [self._positions[str(key)] for key in keys]
-        elif all(isinstance(key, Integral) and 0 <= int(key) < len(self) for key in keys):
-            found = list(map(int, keys))
-        else:
-            stranger = next(str(key) for key in keys if str(key) not in self._positions)
-            raise unknown(self.noun, stranger, self.names)
-        if len(set(found)) < len(found):
-            twice = int(np.bincount(found).argmax())
-            raise InputError(f"the {self.noun} {brief(self.names[twice])} is given twice")
-        return found
-
-    def arranged(self, value: Any, expected: str, default: Any = None) -> Any:
-        """The entries of `value` in this order. `default` stands in for any not named."""
+    def arranged(self, value: Any, expected: str, default: Any = ...) -> Any:
+        """The entries of `value` in this order. A `default` stands in for any not named."""
         if (level := opened(value)) is None:
             raise InputError(
                 f"found {brief(value)} in place of a list over {self.noun}s; {expected}"
@@ -95,12 +79,12 @@ class LevelNames:
                     f"found {len(level.entries)} {self.noun}s in place of {len(self)}; {expected}"
                 )
             return level.entries
-        given = dict(zip(self.positions(level.keys), level.entries, strict=True))
-        if default is None and len(given) < len(self):
+        positions = self.positions(level.keys)
+        given = dict(zip(positions, level.entries, strict=True))
+        if len(given) < len(positions):
+            twice = int(np.bincount(positions).argmax())
+            raise InputError(f"the {self.noun} {brief(self.names[twice])} is given twice")
+        if default is ... and len(given) < len(self):
             missing = next(name for i, name in enumerate(self.names) if i not in given)
             raise InputError(f"nothing is given for the {self.noun} {brief(missing)}")
         return [given.get(i, default) for i in range(len(self))]
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: i for i, name in enumerate(self.names)}

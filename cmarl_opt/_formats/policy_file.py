@@ -8,6 +8,7 @@ import numpy as np
 from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.notation import read_json
 from cmarl_opt._model.game import Game
+from cmarl_opt._model.policy import ByState
 
 from .files import PathLike, read_arrays
 
@@ -17,7 +18,9 @@ def stored_policy(game: Game, path: PathLike, *, joint: bool = False) -> Any:
     stored = _contents(path)
     if tables := _by_agent(game, stored):
         return tables[0] if joint and len(tables) == 1 else tables
-    return _under(stored, *["joint_policy"] * joint, "policy")
+    tables = _under(stored, *["joint_policy"] * joint, "policy")
+    is_result = isinstance(stored, dict) and "status" in stored and isinstance(tables, list)
+    return ByState(tables) if is_result else tables
 
 
 def stored_run(game: Game, path: PathLike) -> tuple[Any, Any]:

@@ -1,26 +1,22 @@
 """Which row of a user's table is played in which state, and at which step.
 
-A table has a row per state or a row per observation. Names decide which, or else the number of
-rows does. Where both would fit, it is by state unless the user says otherwise.
+A table has a row per state or a row per observation. Its keys, or else its number of rows, say
+which of the two *readings* fit.
 """
 
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Ints
 from cmarl_opt._base.errors import InputError, located
-from cmarl_opt._model.chain import next_points, signal_at
+from cmarl_opt._model.assembly import DONE, numbered
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.observations import Observations, whole_state
 
 from .nested import Level, LevelNames, opened
 
 Per = Literal["state", "observation"]
-
-_SINK = "done"
-"""The state that `from_gymnasium` adds, which a learner on the original environment never saw."""
 
 
 class Sheet(NamedTuple):
@@ -29,68 +25,78 @@ class Sheet(NamedTuple):
     step: int | None
     axis: LevelNames
     rows: Any
-    """In the order of `axis`. The last may be missing, if the choice there changes nothing."""
+    """In the order of `axis`, with None for a row that is left out."""
     played: Ints
     """[state], into `rows`."""
 
 
 class RowFinder:
-    """Finds the rows of one agent's table, or with no agent those of a joint table."""
+    """Finds the rows of one agent's table, or those of a joint table."""
 
-    def __init__(
-        self, game: Game, agent: int | None, observations: Observations | None, per: Per | None
-    ) -> None:
-        self.game, self.agent = game, agent
-        choices = {"state": whole_state(game)}
-        if observations is not None:
-            choices["observation"] = observations
-        self.options = [
-            (LevelNames(noun, own.labels), own.seen)
-            for noun, own in choices.items()
-            if per in (None, noun) or len(choices) == 1
+    def __init__(self, game: Game, observations: Observations | None, per: Per | None) -> None:
+        self.game = game
+        views: dict[Per, Observations] = {}
+        if per != "observation" or observations is None:
+            views["state"] = whole_state(game)
+        if per != "state" and observations is not None:
+            views["observation"] = observations
+        self.axes = {noun: LevelNames(noun, view.labels) for noun, view in views.items()}
+        self._seen = {noun: view.seen for noun, view in views.items()}
+
+    def readings(
+        self, table: Any, by_step: bool, expected: str, *, by_state: bool = False
+    ) -> list[list[Sheet]]:
+        """The readings that fit, by state first; with `by_state`, only the first.
+
+        Each is one sheet per step, or a single one for a table that ignores the step.
+        """
+        tables = self._by_step(table, by_step, expected)
+        levels = [opened(own) or Level(None, ()) for own in tables.values()]
+        fitting = [n for n, axis in self.axes.items() if all(_fits(axis, x) for x in levels)]
+        if by_state or (fitting[1:] and self._read_alike(levels)):
+            del fitting[1:]
+        return [
+            [self._sheet(noun, step, own, expected) for step, own in tables.items()]
+            for noun in fitting or [max(self.axes, key=lambda n: _matches(self.axes[n], levels[0]))]
         ]
 
-    def sheets(self, table: Any, by_step: bool, expected: str) -> Iterator[Sheet]:
-        """One sheet per step, or a single one for a table that ignores the step."""
-        count, steps = len(self.game.states), range(self.game.horizon or 1)
-        level = opened(table)
+    def _by_step(self, table: Any, by_step: bool, expected: str) -> dict[int | None, Any]:
+        count, steps, level = len(self.game.states), self.game.step_count, opened(table)
         if by_step:
-            tables = LevelNames("step", list(map(str, steps))).arranged(table, expected)
-        elif steps[1:] and level and not level.keys and len(level.entries) == len(steps) * count:
-            tables = [level.entries[t * count : (t + 1) * count] for t in steps]
-        else:
-            yield self._sheet(None, table, expected)
-            return
-        for step, own in enumerate(tables):
+            given = LevelNames("step", numbered(steps)).arranged(table, expected, {})
+            return {step: {} if own is None else own for step, own in enumerate(given)}
+        if steps > 1 and level and level.keys is None and len(level.entries) == steps * count:
+            return {t: level.entries[t * count : (t + 1) * count] for t in range(steps)}
+        return {None: table}
+
+    def _read_alike(self, levels: list[Level]) -> bool:
+        in_order = all(level.keys is None for level in levels)
+        return in_order and np.array_equal(*self._seen.values())
+
+    def _sheet(self, noun: Per, step: int | None, table: Any, expected: str) -> Sheet:
+        axis, level = self.axes[noun], opened(table)
+        if level and _lacks_done(axis, level):
+            table = [*level.entries, None]
+        try:
+            return Sheet(step, axis, axis.arranged(table, expected, None), self._seen[noun])
+        except InputError:
+            if step is None:
+                raise
             with located(f"step {step}"):
-                sheet = self._sheet(step, own, expected)
-            yield sheet
+                raise
 
-    def _sheet(self, step: int | None, table: Any, expected: str) -> Sheet:
-        level = opened(table) or Level(None, ())
-        named = [option for option in self.options if level.keys and option[0].named(level.keys)]
-        options = named or self.options
-        for axis, played in options:
-            if len(level.entries) == len(axis):
-                return Sheet(step, axis, axis.arranged(level, expected), played)
-        for axis, played in options:
-            if len(level.entries) == len(axis) - 1 > 0 and self._ends_in_sink(axis, played):
-                shorter = LevelNames(axis.noun, axis.names[:-1])
-                return Sheet(step, axis, shorter.arranged(level, expected), played)
-        options[0][0].arranged(table, expected)  # says what is wrong
-        raise InputError(expected)
 
-    def _ends_in_sink(self, axis: LevelNames, played: Ints) -> bool:
-        if axis.names[-1] != _SINK or self.agent is None:
-            return False
-        game, m = self.game, self.agent
-        for state in np.flatnonzero(played == len(axis) - 1).tolist():
-            outcomes: dict[tuple[int, ...], object] = {}
-            for joint, actions in enumerate(game.joint_actions):
-                if all(mask[state, a] for mask, a in zip(game.action_masks, actions, strict=True)):
-                    signals = range(len(game.constraints) + 1)
-                    outcome = [signal_at(game, k, state, joint) for k in signals]
-                    whole = outcome, next_points(game, state, joint)
-                    if outcomes.setdefault(actions[:m] + actions[m + 1 :], whole) != whole:
-                        return False
-        return True
+def _fits(axis: LevelNames, level: Level) -> bool:
+    if level.keys is not None:
+        return axis.fits(level.keys)
+    return len(level.entries) == len(axis) or _lacks_done(axis, level)
+
+
+def _lacks_done(axis: LevelNames, level: Level) -> bool:
+    """A learner on the original environment never saw the state that was added to end it."""
+    return level.keys is None and axis.names[-1] == DONE and 0 < len(level.entries) == len(axis) - 1
+
+
+def _matches(axis: LevelNames, level: Level) -> int:
+    """Where nothing fits, the error is about the reading that comes nearest."""
+    return sum(str(key) in axis.by_name for key in level.keys or ())

@@ -2,10 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
-from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -18,22 +16,25 @@ from cmarl_opt._model.distributions import TOLERANCE, Repairs
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.observations import local_observations
 from cmarl_opt._model.policy import (
+    ByState,
     JointPolicy,
     Policy,
-    PolicyTable,
     Row,
     correlation,
     deterministic_table,
     joint_action_name,
 )
 from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._model.reductions import centralised
 
 from .nested import LevelNames, leading_shape, opened, plain
 from .policy_file import stored_policy
+from .policy_gaps import Table, completed
 from .policy_layout import Per, RowFinder, Sheet
 
 Kind = Literal["probabilities", "logits", "actions", "joint"]
 
+_PLAINLY_ONE = float(TOLERANCE) / 2
 _UNDERFLOW = Fraction(-1000)
 """A logit this far below the largest has probability 0 in floating point."""
 
@@ -46,27 +47,29 @@ def read_product(space: PolicySpace, source: Any) -> Policy:
     return policy
 
 
-_PLAINLY_ONE = float(TOLERANCE) / 2
-
-
 class PolicyReader:
     """Reads the policies of one game into tables over points. They need not be in the class."""
 
     def __init__(
-        self, space: PolicySpace, kind: Kind = "probabilities", per: Per | None = None
+        self,
+        space: PolicySpace,
+        kind: Kind = "probabilities",
+        per: Per | None = None,
+        default_action: Any = None,
     ) -> None:
         if kind not in get_args(Kind):
             raise unknown("kind of policy", str(kind), get_args(Kind))
         if per not in (None, *get_args(Per)):
             raise unknown("choice for `per`", str(per), get_args(Per))
-        self.game, self.kind = space.game, kind
-        self._plain_rows_are_states = kind != "actions" and per != "observation"
+        self.space, self.game, self.kind = space, space.game, kind
         self._agents = LevelNames("agent", [agent.name for agent in self.game.agents])
         self._actions = [LevelNames("action", agent.actions) for agent in self.game.agents]
         self._finders = [
-            RowFinder(self.game, m, own if self.game.agents[m].observes else None, per)
-            for m, own in enumerate(local_observations(self.game))
+            RowFinder(self.game, own if agent.observes else None, per)
+            for agent, own in zip(self.game.agents, local_observations(self.game), strict=True)
         ]
+        with located("default action"):
+            self._defaults = self._default_actions(default_action)
 
     def read(self, source: Any) -> Policy | JointPolicy:
         """The exact policy, validated and repaired."""
@@ -76,83 +79,124 @@ class PolicyReader:
         if isinstance(source, JointPolicy) or self.kind == "joint":
             table = source.table if isinstance(source, JointPolicy) else source
             return _as_product_if_near(self.game, self.joint(table))
-        repairs, policy = Repairs(), []
-        for m, table in enumerate(self._agents.arranged(source, self._expected)):
-            with located(f"policy of agent {brief(self._agents.names[m])}"):
-                sheets = list(self._sheets(m, table))
-            policy.append(self._table(m, sheets, repairs))
+        readings, repairs = self._readings(source), Repairs()
+        if any(own[1:] for own in readings):
+            policy = self._either_way(readings, repairs)
+        else:
+            policy = self._policy([own[0] for own in readings], repairs)
         if self.kind != "logits":  # There the rounding is ours.
             repairs.warn()
-        return Policy(policy)
+        return policy
 
     def quickly(self, source: Any) -> list[Floats] | None:
         """The tables in floating point, unrepaired, if they are plainly valid; else ask `read`."""
         if self.kind == "joint" or opened(source) is None:
             return None
         policy = []
-        for m, table in enumerate(self._agents.arranged(source, self._expected)):
-            try:
+        try:
+            for m, table in enumerate(self._agents.arranged(source, self._expected)):
                 if self._is_by_state(m, table):  # as in every iterate of the built-in algorithms
                     steps = [self._distributions(m, table)]
                 else:
-                    steps = [self._floats(m, sheet) for sheet in self._sheets(m, table)]
-            except (ValueError, TypeError, IndexError):
-                return None
-            policy.append(np.concatenate(steps * ((self.game.horizon or 1) // len(steps))))
+                    (sheets,) = self._own_readings(m, table, source)
+                    steps = [self._floats(m, sheet) for sheet in sheets]
+                policy.append(np.concatenate(steps * (self.game.step_count // len(steps))))
+        except (ValueError, TypeError, IndexError):
+            return None
         return policy
+
+    def _default_actions(self, given: Any) -> list[int | None]:
+        each = [given] * len(self._agents)
+        if opened(given):
+            each = self._agents.arranged(given, "expected one action, or one per agent", None)
+        pairs = zip(self._actions, each, strict=True)
+        return [None if a is None else actions.position(plain(a)) for actions, a in pairs]
 
     def _is_by_state(self, m: int, table: Any) -> bool:
         shaped = type(table) is np.ndarray and table.shape == self.game.action_masks[m].shape
-        return shaped and self._plain_rows_are_states
+        labels = self._finders[m].axes.get("observation", ())
+        by_state = "state" in self._finders[m].axes and len(labels) < len(self.game.states)
+        return shaped and by_state and self.kind != "actions"
 
-    def _sheets(self, m: int, table: Any) -> Iterator[Sheet]:
+    def _readings(self, source: Any) -> list[list[list[Sheet]]]:
+        """[agent][reading][step]"""
+        readings = []
+        for m, table in enumerate(self._agents.arranged(source, self._expected)):
+            with located(self._owner(m)):
+                readings.append(self._own_readings(m, table, source))
+        return readings
+
+    def _own_readings(self, m: int, table: Any, source: Any) -> list[list[Sheet]]:
         depth = 1 if self.kind == "actions" else 2
-        by_step = bool(self.game.horizon) and len(leading_shape(table)) > depth
-        return self._finders[m].sheets(table, by_step, self._expected)
+        by_step = self.game.episodic and len(leading_shape(table)) > depth
+        ours = isinstance(source, Policy | ByState)
+        return self._finders[m].readings(table, by_step, self._expected, by_state=ours)
 
-    def _table(self, m: int, sheets: list[Sheet], repairs: Repairs) -> PolicyTable:
-        masks = self.game.action_masks[m]
-        table: list[Row] = []
+    def _either_way(self, readings: list[list[list[Sheet]]], repairs: Repairs) -> Policy:
+        """The policy, unless it matters whether rows are read by state or by observation."""
+        outcomes: list[Policy | None] = []
+        errors: list[InputError] = []
+        for choice in (0, -1):
+            chosen = [own[choice] for own in readings]
+            try:
+                outcomes.append(self._policy(chosen, Repairs() if outcomes else repairs))
+            except InputError as error:
+                errors.append(error)
+                # A reading with gaps may just not fit. A full one may be meant, and have a fault.
+                doubtful = (sheet for own in readings if own[1:] for sheet in own[choice])
+                if all(row is not None for sheet in doubtful for row in sheet.rows):
+                    outcomes.append(None)
+        if len(errors) == 2:
+            raise errors[self.space.policy_class.local]
+        if outcomes[0] is None or outcomes[0] != outcomes[-1]:
+            raise InputError(
+                "the rows fit both the states and the observations, and the two readings differ; "
+                'say which with `per="state"` or `per="observation"` (`--per`)'
+            )
+        return outcomes[0]
+
+    def _policy(self, sheets: list[list[Sheet]], repairs: Repairs) -> Policy:
+        tables = [self._table(m, own, repairs) for m, own in enumerate(sheets)]
+        return completed(self.space, tables, self._defaults)
+
+    def _table(self, m: int, sheets: list[Sheet], repairs: Repairs) -> Table:
+        if self.kind == "actions" and self._actions[m].misleading:
+            with located(self._owner(m)):
+                sheets = _with_actions_named(sheets, self._actions[m])
+        table: Table = []
         known: dict[object, Row] = {}  # Large tables repeat their rows.
         for sheet in sheets:
-            for state, position in enumerate(sheet.played.tolist()):
-                mask = masks[state]
-                if position == len(sheet.rows):
-                    table += deterministic_table([int(mask.argmax())], len(mask))
+            for mask, position in zip(
+                self.game.action_masks[m], sheet.played.tolist(), strict=True
+            ):
+                if (given := sheet.rows[position]) is None:
+                    table.append(None)
                     continue
-                given = sheet.rows[position]
                 numeric = type(given) is np.ndarray and given.ndim == 1 and given.dtype != object
                 same = (given.dtype, given.tobytes()) if numeric else (sheet.step, position)
                 if (key := (same, mask.tobytes())) not in known:
                     try:
                         known[key] = self._row(self._actions[m], given, mask, repairs)
                     except InputError as error:
-                        owner = f"policy of agent {brief(self._agents.names[m])}"
-                        raise InputError(f"{owner}, {_place(sheet, position)}: {error}") from None
+                        place = f"{self._owner(m)}, {_place(sheet, position)}"
+                        raise InputError(f"{place}: {error}") from None
                 table.append(known[key])
-        return tuple(table) * ((self.game.horizon or 1) // len(sheets))
+        return table * (self.game.step_count // len(sheets))
+
+    def _owner(self, m: int) -> str:
+        return f"policy of agent {brief(self._agents.names[m])}"
 
     def _row(self, actions: LevelNames, given: Any, mask: Flags, repairs: Repairs) -> Row:
         if self.kind == "actions":
-            (row,) = deterministic_table([self._action(actions, plain(given))], len(actions))
+            if opened(given):
+                raise InputError(f"found a list in place of one action; {self._expected}")
+            (row,) = deterministic_table([actions.position(plain(given))], len(actions))
         else:
             absent = -math.inf if self.kind == "logits" else 0
             entries = list(map(plain, actions.arranged(given, self._expected, absent)))
             row = tuple(repairs.distribution(_softmax(entries, mask) if absent else entries))
-        for a in np.flatnonzero(~mask).tolist():
-            if row[a]:
-                raise _unavailable(brief(actions.names[a]), row[a])
+        _check_available(actions, row, mask)
         return row
-
-    def _action(self, actions: LevelNames, choice: Any) -> int:
-        if isinstance(choice, str) and choice in actions.names:
-            return actions.names.index(choice)
-        if isinstance(choice, Integral) and 0 <= int(choice) < len(actions):
-            return int(choice)
-        raise InputError(
-            f"{brief(choice)} is not an action's name or its index from 0 to {len(actions) - 1}; "
-            f"{self._expected}"
-        )
 
     def _floats(self, m: int, sheet: Sheet) -> Floats:
         """[state, action]. Anything unusual raises one of Python's own errors."""
@@ -163,6 +207,8 @@ class PolicyReader:
             raise TypeError("rows may have names")
         rows = np.asarray(sheet.rows)[sheet.played]
         if self.kind == "actions":
+            if self._actions[m].misleading:
+                raise ValueError("an integer may be a name")
             rows = rows.astype(int, casting="safe")[:, None] == np.arange(mask.shape[1])
         return self._distributions(m, rows)
 
@@ -171,7 +217,7 @@ class PolicyReader:
         if table.shape != mask.shape:
             raise ValueError("the shape is wrong")
         if self.kind == "logits":
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 table = np.where(mask, table, -np.inf)
                 table = np.exp(table - table.max(axis=1, keepdims=True))
                 table /= table.sum(axis=1, keepdims=True)
@@ -182,36 +228,41 @@ class PolicyReader:
 
     def joint(self, table: Any) -> JointPolicy:
         """A joint table, validated and repaired."""
-        game, repairs, rows = self.game, Repairs(), []
+        game, repairs = self.game, Repairs()
         flat, by_agent = ((len(game.states), *n) for n in ([game.joint_count], game.action_counts))
         expected = f"a joint table has shape {flat} or {by_agent}{self._steps}"
         table = table.toarray() if hasattr(table, "toarray") else table
         shape = leading_shape(table)
-        by_step = bool(game.horizon) and len(shape) > 2 and shape[1:] != game.action_counts
+        by_step = game.episodic and len(shape) > 2 and shape[1:] != game.action_counts
         joints = LevelNames("joint action", [joint_action_name(game, j) for j in range(flat[1])])
         axes = self._actions if len(shape) - by_step > 2 else [joints]
-        available = np.diff(game.transitions.starts).reshape(flat) > 0
-        sheets = list(RowFinder(game, None, None, None).sheets(table, by_step, expected))
-        for sheet in sheets:
-            for state, given in enumerate(sheet.rows):
-                with located(f"joint policy, {_place(sheet, state)}"):
-                    entries = [given]
-                    for axis in axes:
-                        default = 0 if axis is axes[-1] else None
-                        entries = [x for e in entries for x in axis.arranged(e, expected, default)]
-                    rows.append(row := tuple(repairs.distribution(list(map(plain, entries)))))
-                    for joint in np.flatnonzero(~available[state]).tolist():
-                        if row[joint]:
-                            raise _unavailable(joints.names[joint], row[joint])
+
+        def row(sheet: Sheet, state: int) -> Row | None:
+            if (given := sheet.rows[state]) is None:
+                return None
+            with located(f"joint policy, {_place(sheet, state)}"):
+                entries = [given]
+                for axis in axes:
+                    default = 0 if axis is axes[-1] else ...
+                    entries = [x for e in entries for x in axis.arranged(e, expected, default)]
+                shares = tuple(repairs.distribution(list(map(plain, entries))))
+                _check_available(joints, shares, game.transitions.available.reshape(flat)[state])
+            return shares
+
+        (sheets,) = RowFinder(game, None, None).readings(table, by_step, expected)
+        rows = [row(sheet, state) for sheet in sheets for state in range(len(game.states))]
         repairs.warn()
-        return JointPolicy(tuple(rows) * ((game.horizon or 1) // len(sheets)))
+        own: Any = self._defaults
+        default = None if None in own else int(np.ravel_multi_index(own, game.action_counts))
+        team = PolicySpace(centralised(game))
+        return JointPolicy(completed(team, [rows * (game.step_count // len(sheets))], [default])[0])
 
     @cached_property
     def _expected(self) -> str:
         """What a policy of this kind looks like, for messages."""
         options = []
         for choice in (0, -1):
-            axes = [finder.options[choice][0] for finder in self._finders]
+            axes = [list(finder.axes.values())[choice] for finder in self._finders]
             noun = "observation" if any(axis.noun != "state" for axis in axes) else "state"
             if self.kind == "actions":
                 options.append(f"one action per agent and {noun}, in {list(map(len, axes))} rows")
@@ -222,8 +273,8 @@ class PolicyReader:
 
     @property
     def _steps(self) -> str:
-        horizon = self.game.horizon
-        return f", perhaps with a first axis for the {horizon} steps" if horizon else ""
+        steps = f", perhaps with a first axis for the {self.game.step_count} steps"
+        return steps if self.game.episodic else ""
 
 
 def _as_product_if_near(game: Game, policy: JointPolicy) -> Policy | JointPolicy:
@@ -256,5 +307,17 @@ def _softmax(entries: list[Any], mask: Flags) -> list[Any]:
     return list(weights / weights.sum())
 
 
-def _unavailable(action: str, share: Fraction) -> InputError:
-    return InputError(f"the unavailable action {action} has probability {short_text(share)}, not 0")
+def _check_available(actions: LevelNames, row: Row, mask: Flags) -> None:
+    for a in np.flatnonzero(~mask).tolist():
+        if row[a]:
+            name = brief(actions.names[a]) if actions.noun == "action" else actions.names[a]
+            raise InputError(
+                f"the unavailable action {name} has probability {short_text(row[a])}, not 0"
+            )
+
+
+def _with_actions_named(sheets: list[Sheet], actions: LevelNames) -> list[Sheet]:
+    """One agent's numbers are all names or all indices, so they are read together."""
+    given = [plain(choice) for sheet in sheets for choice in sheet.rows if choice is not None]
+    names = (actions.names[a] for a in actions.positions(given))
+    return [s._replace(rows=[x if x is None else next(names) for x in s.rows]) for s in sheets]

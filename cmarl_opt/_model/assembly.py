@@ -28,6 +28,9 @@ SignalTable = Mapping[int, Entry] | Coded[Entry]
 BEYOND = "(past the horizon)"
 """The last state of a game from which states that no episode reaches were left out."""
 
+DONE = "done"
+"""The last state of a game from an environment, to which a termination leads."""
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

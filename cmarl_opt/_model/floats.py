@@ -15,6 +15,7 @@ from cmarl_opt._base.errors import InputError
 
 from .game import Game
 from .linear import FULL_ACCURACY, ChainSolver
+from .policy import ByState
 from .tables import floats
 
 if TYPE_CHECKING:
@@ -309,7 +310,7 @@ def normalised(weights: Iterable[Any]) -> list[Floats]:
 
 def collected(iterates: Iterable[Iterable[Any]], steps: int) -> list[list[Any]]:
     """The first `steps` policies, copied, because an algorithm may change its arrays in place."""
-    return [[np.array(table) for table in policy] for policy in islice(iterates, steps)]
+    return [ByState(map(np.array, policy)) for policy in islice(iterates, steps)]
 
 
 def _one_hot(choices: Any, count: int) -> Floats:

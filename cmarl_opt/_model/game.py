@@ -69,7 +69,7 @@ class Signal:
         differing = own.where(lambda r: r.count(r[0]) < len(r))
         return cls(Rationals.merged(means), Shares(differing, own.take(differing)))
 
-    @property
+    @cached_property
     def entries(self) -> Coded[Entry]:
         """Each cell's entry: the agents' own numbers where they differ, and otherwise the mean."""
         codes, own = self.mean.codes.copy(), self.shares.numbers
