@@ -173,12 +173,12 @@ def check_timing(discount: Fraction, horizon: int | None, states: int) -> None:
 
 
 def check_histories(game: Game) -> None:
-    """Refuse a horizon that is longer than the one for which `with_memory` chose the states."""
+    """Refuse a horizon that is longer than the one for which the states were chosen."""
     last = len(game.states) - 1
     if game.states[last] == BEYOND and last in game.reachable_points % len(game.states):
         raise InputError(
-            "this game holds only the histories that fit the horizon it was made with; "
-            "set the horizon first, and add the memory afterwards"
+            "this game holds only the states that fit the horizon it was made with; "
+            "set the horizon first, when you build the game and before you add any memory"
         )
 
 

@@ -14,7 +14,7 @@ validates them, so nothing downstream checks one again.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import product
@@ -110,6 +110,8 @@ class Game:
     """(state, agent, action), by index."""
     horizon: int | None = None
     """The number of steps in an episode; None if play goes on for ever."""
+    origin: object = field(default=None, compare=False)
+    """What a builder keeps beside the tables, such as their simulator. No file holds it."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.transitions, Moves):
