@@ -104,6 +104,27 @@ def test_a_worker_that_dies_fails_only_its_own_game():
     assert [outcome.status for outcome in batch.games.values()] == ["failed", "optimal"]
 
 
+def test_local_workers_need_neither_psutil_nor_pgrep_and_run_inside_a_pool():
+    Path("psutil.py").write_text("raise ImportError")
+    Path("script.py").write_text("""
+import multiprocessing, cmarl_opt
+def optimum(workers):
+    return str(cmarl_opt.sweep("example1", "c1", ["1/8"], workers=workers).points[0.125].optimum)
+if __name__ == "__main__":
+    with multiprocessing.Pool(1) as pool:
+        print(pool.apply(optimum, [1]), optimum(2))
+""")
+    ended = subprocess.run(
+        [sys.executable, "script.py"],
+        env=os.environ | {"PATH": ""},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=True,
+    )
+    assert (ended.stdout, ended.stderr) == ("5/4 5/4\n", "")
+
+
 def test_a_killed_batch_loses_nothing_and_dask_gives_the_same_table(cli):
     files = [f"g{seed}.json" for seed in range(12)]
     for seed, file in enumerate(files):
