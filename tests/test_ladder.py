@@ -77,23 +77,62 @@ def test_deterministic_rows_agree_with_enumeration():
     )
 
 
-def test_a_class_that_is_not_searched_has_only_bounds_that_other_certificates_prove(monkeypatch):
-    search = climb.Climb._search
+def with_search(monkeypatch, search):
+    """Put `search(space, budget)` before each of the ladder's searches. It may give a budget."""
 
-    def out_of_time_for_shared(self, words, budget):
-        search(self, words, Budget(0) if words == ("shared",) else budget)
+    def certified(space, asked, budget, *, real=climb.certified, **options):
+        return real(space, asked, search(space, budget) or budget, **options)
 
-    monkeypatch.setattr(climb.Climb, "_search", out_of_time_for_shared)
+    monkeypatch.setattr(climb, "certified", certified)
+
+
+def test_a_row_that_runs_out_of_memory_has_the_bounds_that_other_rows_prove(monkeypatch):
+    def search(space, _):
+        if space.words == ("shared",):
+            raise MemoryError
+
+    with_search(monkeypatch, search)
     result = cmarl_opt.ladder(opposites(), tol=0)
     row = result.classes["shared",]
-    assert (row.status, row.reason, row.optimum) == (
-        "stopped",
-        "time limit",
-        cmarl_opt.Interval(0, 1),
-    )
+    assert (row.status, row.reason) == ("stopped", "out of memory")
+    assert row.optimum == cmarl_opt.Interval(0, 1)
     assert result.rests_on["shared",] == ((), ("shared", "deterministic"))
     assert ("shared",) not in result.certificates
     assert cmarl_opt.plots.ladder(result).axes
+
+
+def test_the_table_stands_even_if_the_default_class_runs_out_of_memory(cli, monkeypatch):
+    def search(space, _):
+        if not space.words:
+            raise MemoryError
+
+    with_search(monkeypatch, search)
+    outcome = cli("ladder", "example1", "--json", "--latex", "a.tex", "--plot", "a.svg")
+    default, shared, *_ = outcome.json["classes"]
+    assert (outcome.code, default["reason"], shared["status"]) == (3, "out of memory", "optimal")
+    assert default["optimum"] == {"lower": shared["optimum"]["lower"], "upper": "inf"}
+
+
+def test_a_hard_row_keeps_no_easy_one_waiting(monkeypatch):
+    hard, searched, turns = ("shared",), [], []
+
+    def search(space, budget):
+        searched.append(space.words)
+        if space.words == hard:
+            turns.append(budget.time_limit)
+        return Budget(0 if space.words == hard else math.inf)
+
+    with_search(monkeypatch, search)
+    result = cmarl_opt.ladder(opposites(), tol=1e-6)
+    assert [words for words, row in result.classes.items() if not row.settled] == [hard]
+    assert set(searched[:8]) == set(result.classes)
+    assert turns[0] == 1
+    assert turns == sorted(turns)
+    assert 25 < turns[-1] < 120
+
+
+def test_rows_show_as_they_settle(cli):
+    assert "settled: independent: optimum 5/4, dual 2\n" in cli("ladder", "example1").err
 
 
 def test_a_hurried_rerun_resumes_from_the_certificates():
@@ -114,13 +153,13 @@ def test_the_rows_suit_the_game():
 
 
 def test_ctrl_c_keeps_the_classes_that_finished():
-    def interrupt(done, _total):
-        if done == 1:
+    def interrupt(words, _row):
+        if not words:
             signal.raise_signal(signal.SIGINT)
 
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        classes = cmarl_opt.ladder("example1", progress=interrupt).classes
+        classes = cmarl_opt.ladder("example1", on_settled=interrupt).classes
     finally:
         signal.signal(signal.SIGINT, usual)
     assert classes[()].optimum.lower == Fraction(5, 4) == classes["shared",].optimum.upper
@@ -129,16 +168,15 @@ def test_ctrl_c_keeps_the_classes_that_finished():
 
 def test_a_batch_keeps_each_class_in_its_own_file():
     game = replace(opposites(), name="g")
-    Path("out").mkdir()
-    cmarl_opt.solve(game, policies="shared", tol=1e-6).save_certificate("out/g.certificate.json.gz")
     with ThreadPoolExecutor(1) as thread:
-        free = cmarl_opt.batch([game], "out", tol=1e-6, executor=thread).games["g"]
-        shared = cmarl_opt.batch([game], "out", policies="shared", tol=1e-6, executor=thread).games[
-            "g"
-        ]
+        free, shared = (
+            cmarl_opt.batch([game], "out", policies=words, tol=1e-6, executor=thread).games["g"]
+            for words in ("", "shared")
+        )
         sweep = cmarl_opt.sweep(
             "example1", "c1", [0, "1/8"], policies="deterministic", executor=thread
         )
-    assert (free.resumed, 1 in free.optimum) == (False, True)
-    assert (shared.resumed, Fraction(1, 2) in shared.optimum) == (True, True)
+    assert 1 in free.optimum
+    assert Fraction(1, 2) in shared.optimum
+    assert cmarl_opt.verify("out/g+shared.certificate.json.gz").optimum == shared.optimum
     assert [point.optimum.upper for point in sweep.points.values()] == [2, -math.inf]

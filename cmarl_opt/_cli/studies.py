@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 import cmarl_opt
+from cmarl_opt._reports.cells import cell_text
 
 from . import options, terminal
 
@@ -26,8 +27,8 @@ def ladder(
     game: options.Game,
     tol: options.Tolerance = None,
     time_limit: Annotated[
-        float | None, Option(metavar="SECONDS", help="For all classes together.")
-    ] = None,
+        float, Option(metavar="SECONDS", help="For all classes together; inf lifts it.")
+    ] = 90,
     certificates: Annotated[
         Path | None, Option(metavar="FOLDER", help="Where the proofs go, and are resumed from.")
     ] = None,
@@ -38,9 +39,14 @@ def ladder(
 ) -> None:
     """Prove what each restriction on the policies costs."""
     terminal.check_outputs([game], csv, latex, plot=plot)
-    with terminal.terminating_in_order(), terminal.count_progress("Classes") as progress:
+    with terminal.count_progress("Classes") as progress:
         result = cmarl_opt.ladder(
-            game, tol=tol, time_limit=time_limit, certificates=certificates, progress=progress
+            game,
+            tol=tol,
+            time_limit=time_limit,
+            certificates=certificates,
+            progress=progress,
+            on_settled=_announce,
         )
     picture = plot, lambda path: cmarl_opt.plots.save(cmarl_opt.plots.ladder(result), path)
     terminal.present(result, as_json, *_tables(result, csv, latex), picture)
@@ -125,18 +131,24 @@ def batch(
     raise _ending(result.games.values())
 
 
+def _announce(words: tuple[str, ...], row: "Outcome") -> None:
+    from cmarl_opt._studies.ladder import row_name
+
+    optimum, dual = cell_text(row.optimum), cell_text(row.dual)
+    terminal.complain("settled", f"{row_name(words)}: optimum {optimum}, dual {dual}")
+
+
 @contextmanager
 def _executor(scheduler: str | None) -> Iterator[Executor | None]:
-    with terminal.terminating_in_order():
-        if scheduler is None:
-            yield None
-            return
-        logging.disable(logging.ERROR)  # Dask logs tracebacks for what the table says in a line.
-        try:
-            with cmarl_opt.dask_executor(scheduler) as executor:
-                yield executor
-        finally:
-            logging.disable(logging.NOTSET)
+    if scheduler is None:
+        yield None
+        return
+    logging.disable(logging.ERROR)  # Dask logs tracebacks for what the table says in a line.
+    try:
+        with cmarl_opt.dask_executor(scheduler) as executor:
+            yield executor
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _tables(

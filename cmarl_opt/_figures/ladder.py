@@ -21,7 +21,7 @@ def ladder(result: Ladder) -> Figure:
     """A row per class, with its optimum, its dual and the gap between them."""
     if not isinstance(result, Ladder):
         raise InputError(f"expected the result of ladder, not {type(result).__name__}")
-    rows = result._rows(", ")
+    rows = result.rows()
     figure, (axes,) = panels(1, 1)
     figure.set_size_inches(6.2, 1.4 + 0.3 * len(rows))
     for height, (_, outcome) in enumerate(rows):

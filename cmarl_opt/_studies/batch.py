@@ -25,7 +25,7 @@ from cmarl_opt._reports.wording import class_sentence
 
 from . import tables
 from .jobs import Done, Job, Outcome
-from .shelf import Shelf
+from .shelf import Slot, writable_folder
 from .workers import Workers
 
 
@@ -77,14 +77,16 @@ def batch(
     tolerance, seconds = tolerance_option(tol), seconds_option(time_limit)
     pool, progress = Workers(executor, workers), callback_option("progress", progress)
     words, sources = PolicyClass.named(policies).words, _named(games)
-    shelf = Shelf(folder)
+    folder = writable_folder(folder)
     outcomes: dict[int, Outcome] = {}
+    slots: dict[int, Slot] = {}
 
     def finish(done: Done) -> None:
-        key, outcome, certificate = done
+        key, outcome, proof = done
+        slot = slots.pop(key, None)
         try:
-            if certificate:
-                shelf.put(sources[key][0], certificate)
+            if slot and proof:
+                slot.keep(proof)
         except InputError as error:
             outcome = replace(outcome, status="failed", reason=str(error))
         outcomes[key] = outcome
@@ -95,11 +97,11 @@ def batch(
         for key, (name, source) in enumerate(sources):
             try:
                 space = PolicySpace(as_game(source), words)
-                stored = shelf.get(name, space.words)
             except InputError as error:
                 finish(Done(key, Outcome("failed", reason=str(error))))
                 continue
-            yield Job(key, space.game, space.words, tolerance, seconds, True, stored)
+            slots[key] = Slot(folder, name, space)
+            yield Job(key, space.game, space.words, tolerance, seconds, True, slots[key].read())
 
     unfinished = pool.run(jobs(), finish)
     return Batch({name: outcomes.get(i, unfinished) for i, (name, _) in enumerate(sources)}, words)

@@ -3,32 +3,39 @@
 A class's optimum and dual are at least those of any class inside it, and its dual is at least its
 optimum. So lower bounds carry from a class to those that contain it, and upper bounds the other
 way. Every bound is one that the checker accepted for some class.
+
+The classes take turns in rounds of growing length, so that a hard one keeps no easy one waiting.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import combinations
+from operator import itemgetter
+from pathlib import Path
 from typing import NamedTuple
 
 from cmarl_opt._base.budget import Budget, Stop
 from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.interval import Interval
-from cmarl_opt._base.numbers import ZERO, Extended
+from cmarl_opt._base.numbers import ZERO
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy_class import WORDS, PolicySpace
 from cmarl_opt._model.tolerance import Tolerance
 from cmarl_opt._proof.door import CheckedGame
-from cmarl_opt._solving.result import Verified
+from cmarl_opt._solving.result import Result, Verified
 from cmarl_opt._solving.solve import certified
 
 from .jobs import Outcome
 from .proofs import Proof
-from .shelf import Shelf
+from .shelf import Slot
 
 Words = tuple[str, ...]
 
-_SECONDS_IF_SETTLED = 1.0  # for a class's own proof, when those of others have settled it
+_ROUNDS = (1.0, 5.0, 25.0, 125.0, math.inf)
+"""The seconds that each open class gets. A search starts afresh, so they grow fast."""
+_WORTH_RESTARTING = 1.5
+"""A search is repeated only with this many times the time that it had."""
 
 
 class Row(NamedTuple):
@@ -64,46 +71,49 @@ def contains(wide: Words, narrow: Words) -> bool:
 
 class Climb:
     def __init__(
-        self, spaces: dict[Words, PolicySpace], asked: Fraction | None, shelf: Shelf | None
+        self, spaces: dict[Words, PolicySpace], asked: Fraction | None, folder: Path | None
     ) -> None:
-        self.spaces, self.shelf = spaces, shelf
-        self.game = spaces[()].game
+        self.spaces, self.game = spaces, spaces[()].game
         self.checked, self.tolerance = CheckedGame(self.game), Tolerance.of(self.game, asked)
+        self.slots = {w: Slot(folder, self.game.name, s) for w, s in spaces.items() if folder}
         self.proofs: dict[Words, Proof] = {}
-        self.reasons: dict[Words, str | None] = {}
         self.unsaved: list[str] = []
+        self.reasons: dict[Words, str | None] = {}
+        """For each class whose search is over: why it stopped short, if it did."""
+        self._seconds: dict[Words, float] = {}  # that each class's last search had
 
-    def run(self, budget: Budget, progress: Callable[[int, int], None] | None) -> None:
+    def turns(self, budget: Budget) -> Iterator[None]:
+        """Solve the classes. It pauses before each search, and at the end."""
+        for words, slot in self.slots.items():
+            if stored := Proof.among(slot.read(), slot.space):
+                self._keep(words, stored, new=False)
+                if Outcome.of(stored.bounds, self.tolerance, None).settled:
+                    self.reasons[words] = None
         # The default class bounds all others. After it, narrow classes find starts for wide ones.
         order = sorted(self.spaces, key=lambda words: (bool(words), -len(words)))
-        allowed = {}
-        for done, words in enumerate(order):
-            if progress:
-                progress(done, len(order))
-            allowed[words] = budget.remaining / (len(order) - done)
-            self._resume(words)
-            self._search(words, Budget(allowed[words], budget))
-
-        # A search starts afresh, so a second one needs much more time than the first had.
-        late = [w for w in order if self.row(w).outcome.reason == Stop.TIME_LIMIT.value]
-        for done, words in enumerate(late):
-            share = budget.part(1 / (len(late) - done))
-            if share.remaining > 2 * allowed[words] and not self.row(words).outcome.settled:
-                self._search(words, share)
+        for seconds in _ROUNDS:
+            waiting = [words for words in order if words not in self.reasons]
+            is_last = budget.remaining < (2 + _WORTH_RESTARTING) * seconds * len(waiting)
+            for done, words in enumerate(waiting):
+                yield
+                share = budget.remaining / (len(waiting) - done) if is_last else seconds
+                self._take_turn(words, Budget(min(share, budget.remaining), budget))
+        cut = Stop.INTERRUPTED if budget.interrupted else Stop.TIME_LIMIT
+        self.reasons = dict.fromkeys(order, cut.value) | self.reasons
+        yield
 
     def row(self, words: Words) -> Row:
         """A class's best bounds, from any proof. Its own comes first, so it wins a tie."""
         ordered = sorted(self.proofs.items(), key=lambda item: item[0] != words)
         inside = [(proof.bounds, w) for w, proof in ordered if contains(words, w)]
         around = [(proof.bounds, w) for w, proof in ordered if contains(w, words)]
-        floors = [(b.optimum.lower, w) for b, w in inside]
-        ceilings = [(b.dual.upper, w) for b, w in around]
-        nothing = [(-math.inf, ())]  # The default class is always searched, and contains them all.
+        floors = [*((b.optimum.lower, w) for b, w in inside), (-math.inf, None)]
+        ceilings = [*((b.dual.upper, w) for b, w in around), (math.inf, None)]
         ends = [
-            max(floors or nothing, key=_value),
-            min([(b.optimum.upper, w) for b, w in around] + ceilings, key=_value),
-            max([(b.dual.lower, w) for b, w in inside] + floors or nothing, key=_value),
-            min(ceilings, key=_value),
+            max(floors, key=itemgetter(0)),
+            min([*((b.optimum.upper, w) for b, w in around), *ceilings], key=itemgetter(0)),
+            max([*((b.dual.lower, w) for b, w in inside), *floors], key=itemgetter(0)),
+            min(ceilings, key=itemgetter(0)),
         ]
         values, sources = zip(*ends, strict=True)
         proved = Verified(Interval(*values[:2]), Interval(*values[2:]))
@@ -121,38 +131,45 @@ class Climb:
             return Outcome("optimal", dual, dual, gap)
         return Outcome("stopped", dual, dual, gap, self.reasons.get(()) or Stop.BOUNDS_APART.value)
 
-    def _resume(self, words: Words) -> None:
-        if self.shelf:
-            stored = Proof.accepted(self.shelf.get(self.game.name, words), self.game)
-            self.proofs |= {words: stored} if stored else {}
+    def _take_turn(self, words: Words, budget: Budget) -> None:
+        had, own = self._seconds.get(words, 0.0), self.proofs.get(words)
+        if had and own and self._is_settled_by_others(words, own):
+            self.reasons[words] = None
+            return
+        is_first = not words and not own and not had  # It bounds every row, so it is never skipped.
+        if not is_first and (budget.over or budget.remaining < _WORTH_RESTARTING * had):
+            return
+        try:
+            result = self._search(words, budget)
+        except MemoryError:
+            self.reasons[words] = Stop.OUT_OF_MEMORY.value
+            return
+        self._seconds[words] = max(budget.time_limit, budget.seconds)
+        if result.reason is None:  # With more time, it might still have become exact.
+            hurried = budget.over and self.tolerance.asked is None and not result.optimum.exact
+        else:
+            hurried = result.reason in (Stop.TIME_LIMIT.value, Stop.INTERRUPTED.value)
+        if not hurried:
+            self.reasons[words] = result.reason
 
-    def _search(self, words: Words, budget: Budget) -> None:
-        earlier = self.proofs.get(words)
-        if earlier and Outcome.of(earlier.bounds, self.tolerance, None).settled:
-            return
-        if words and budget.over:
-            self.reasons[words] = (
-                Stop.INTERRUPTED if budget.interrupted else Stop.TIME_LIMIT
-            ).value
-            return
-        if words and self.row(words).outcome.settled:
-            budget = Budget(min(budget.remaining, _SECONDS_IF_SETTLED), budget)
-        space = self.spaces[words]
+    def _is_settled_by_others(self, words: Words, own: Proof) -> bool:
+        alone = Outcome.of(own.bounds, self.tolerance, None)
+        return self.row(words).outcome.settled and not alone.settled
+
+    def _search(self, words: Words, budget: Budget) -> Result:
+        space, earlier = self.spaces[words], self.proofs.get(words)
         inside = [proof for other, proof in self.proofs.items() if contains(words, other)]
         best = max(inside, key=lambda proof: proof.bounds.optimum.lower, default=None)
         start = best.policy(space) if best else None
         result = certified(space, self.tolerance.asked, budget, checked=self.checked, start=start)
-        self.reasons[words] = result.reason
-        self._keep(words, Proof(result, result.certificate).joined(earlier, self.game))
+        proof = Proof.of(result).joined(earlier, self.game)
+        self._keep(words, proof, new=proof is not earlier)
+        return result
 
-    def _keep(self, words: Words, proof: Proof) -> None:
+    def _keep(self, words: Words, proof: Proof, *, new: bool) -> None:
+        self.proofs[words] = proof
         try:
-            if self.shelf and proof is not self.proofs.get(words):
-                self.shelf.put(self.game.name, proof.certificate)
+            if self.slots and (new or proof.replaces != 0):
+                self.proofs[words] = self.slots[words].keep(proof)
         except InputError as error:
             self.unsaved.append(str(error))
-        self.proofs[words] = proof
-
-
-def _value(end: tuple[Extended, Words]) -> Extended:
-    return end[0]

@@ -1,5 +1,6 @@
 """One game's share of a study: what a worker is sent, what it does, and what it sends back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
@@ -53,26 +54,27 @@ class Job(NamedTuple):
     tol: Fraction | None
     time_limit: float
     wants_certificate: bool = False
-    stored: dict[str, Any] | None = None
-    """An earlier certificate for the same class, not yet checked."""
+    stored: Sequence[object] = ()
+    """The documents that are filed under its name, not yet checked."""
 
 
 class Done(NamedTuple):
     key: int
     outcome: Outcome
-    certificate: dict[str, Any] | None = None
-    """A certificate to store, which proves at least what the stored one did."""
+    proof: Proof | None = None
+    """To be stored, unless it is in its place already."""
 
 
 def work(job: Job) -> Done:
-    """Solve, unless the stored certificate is about this game and meets the tolerance."""
+    """Solve, unless a stored proof is about this game and class and meets the tolerance."""
     space, tolerance = PolicySpace(job.game, job.policies), Tolerance.of(job.game, job.tol)
-    earlier = Proof.accepted(job.stored, job.game)
-    if earlier and (outcome := Outcome.of(earlier.bounds, tolerance, None)).settled:
-        return Done(job.key, replace(outcome, resumed=True))
-    budget = Budget(job.time_limit)
-    result = certified(space, job.tol, budget, start=earlier and earlier.policy(space))
-    best = Proof(result, result.certificate).joined(earlier, job.game)
-    wanted = job.wants_certificate and best is not earlier
-    outcome = Outcome.of(best.bounds, tolerance, result.reason)
-    return Done(job.key, outcome, best.certificate if wanted else None)
+    best = earlier = Proof.among(job.stored, space)
+    if best and (outcome := Outcome.of(best.bounds, tolerance, None)).settled:
+        outcome = replace(outcome, resumed=True)
+    else:
+        start = earlier.policy(space) if earlier else None
+        result = certified(space, job.tol, Budget(job.time_limit), start=start)
+        best = Proof.of(result).joined(earlier, job.game)
+        outcome = Outcome.of(best.bounds, tolerance, result.reason)
+    in_place = best is earlier and best.replaces == 0
+    return Done(job.key, outcome, best if job.wants_certificate and not in_place else None)

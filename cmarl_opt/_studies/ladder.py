@@ -16,7 +16,7 @@ from cmarl_opt._reports.wording import game_summary
 from . import tables
 from .climb import Climb, Words, suitable_classes
 from .jobs import Outcome
-from .shelf import Shelf
+from .shelf import writable_folder
 
 _MEANINGS = {
     "local": "`local` agents see only their own observation",
@@ -56,19 +56,20 @@ class Ladder(Reportable):
         }
 
     def to_csv(self) -> str:
-        return tables.as_csv("policies", self._rows(","))
+        return tables.as_csv("policies", self.rows(","))
 
     def to_latex(self) -> str:
         """A `tabular` that needs the booktabs package."""
-        return tables.as_latex("policies", self._rows(", "))
+        return tables.as_latex("policies", self.rows())
 
-    def _rows(self, separator: str) -> list[tuple[str, Outcome]]:
-        named = [(separator.join(w) or "independent", row) for w, row in self.classes.items()]
+    def rows(self, separator: str = ", ") -> list[tuple[str, Outcome]]:
+        """The table's rows, by name."""
+        named = [(row_name(w, separator), row) for w, row in self.classes.items()]
         return [("correlated", self.correlated), *named]
 
     def blocks(self) -> Iterator[Block]:
         yield f"{game_summary(self.game)}."
-        yield from tables.blocks("policies", self._rows(", "))
+        yield from tables.blocks("policies", self.rows())
         used = [text for word, text in _MEANINGS.items() if any(word in w for w in self.classes)]
         yield (
             "`correlated` agents share a coin. In the other rows they act independently, on the "
@@ -82,28 +83,42 @@ class Ladder(Reportable):
                 yield f"Left out: {reason}."
 
 
+def row_name(words: Words, separator: str = ", ") -> str:
+    return separator.join(words) or "independent"
+
+
 def ladder(
     game: GameSource,
     *,
     tol: Number | None = None,
-    time_limit: float | None = None,
+    time_limit: float | None = 90.0,
     certificates: PathLike | None = None,
     progress: Callable[[int, int], None] | None = None,
+    on_settled: Callable[[Words, Outcome], None] | None = None,
 ) -> Ladder:
     """Certify the game for every class of policies that suits it.
 
-    `time_limit` is for all classes together. At that time or on Ctrl-C, the classes that are still
-    open are `stopped`, with proved bounds. `certificates` is a folder that gets a proof per class,
-    and that a later call resumes from, as in `batch`. `progress` is told (done, total).
+    `time_limit` is for all classes together, and None lifts it. At that time or on Ctrl-C, the
+    classes that are still open are `stopped`, with proved bounds. `certificates` is a folder that
+    gets a proof per class, and that a later call resumes from, as in `batch`. `progress` is told
+    (done, total), and `on_settled` each class's words and row as soon as it settles.
     """
     asked, seconds = tolerance_option(tol), seconds_option(time_limit)
     game, progress = as_game(game), callback_option("progress", progress)
-    shelf = None if certificates is None else Shelf(certificates)
+    on_settled = callback_option("on_settled", on_settled)
+    folder = None if certificates is None else writable_folder(certificates)
     budget = Budget(seconds)
     spaces, left_out = suitable_classes(game)
-    climb = Climb(spaces, asked, shelf)
+    climb, unsettled = Climb(spaces, asked, folder), list(spaces)
     with budget.interruptible():
-        climb.run(budget, progress)
+        for _ in climb.turns(budget):
+            for words in list(unsettled):
+                if (outcome := climb.row(words).outcome).settled:
+                    unsettled.remove(words)
+                    if on_settled:
+                        on_settled(words, outcome)
+            if progress:
+                progress(len(spaces) - len(set(unsettled) - set(climb.reasons)), len(spaces))
     rows = {words: climb.row(words) for words in spaces}
     return Ladder(
         game=game,

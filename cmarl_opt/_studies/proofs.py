@@ -1,30 +1,44 @@
 """Accepted certificates, and how two about one game and class make one that is as good as both."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 from cmarl_opt._base.errors import CmarlError
+from cmarl_opt._base.numbers import Extended
 from cmarl_opt._formats.policy_reader import read_product
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy import Policy
 from cmarl_opt._model.policy_class import PolicySpace
-from cmarl_opt._solving.result import Verified
+from cmarl_opt._solving.result import Result, Verified
 from cmarl_opt._solving.verify import verify
 
 _UPPER_BOUND = ("upper", "tree")
 """The keys that prove an upper bound. The others prove the lower one, and are checked apart."""
 
 
-class Proof(NamedTuple):
+@dataclass(frozen=True)
+class Proof:
     bounds: Verified
     certificate: dict[str, Any]
+    replaces: int | None = None
+    """The position, among the stored documents, of one that proves no more than this."""
 
     @classmethod
-    def accepted(cls, certificate: dict[str, Any] | None, game: Game) -> "Proof | None":
-        """None unless the checker accepts it as a certificate about this game."""
-        try:
-            return cls(verify(certificate, game=game), certificate) if certificate else None
-        except CmarlError:
-            return None
+    def of(cls, result: Result) -> "Proof":
+        return cls(Verified(result.optimum, result.dual), result.certificate)
+
+    @classmethod
+    def among(cls, stored: Iterable[object], space: PolicySpace) -> "Proof | None":
+        """The first document that the checker accepts as a proof about this game and class."""
+        for position, document in enumerate(stored):
+            with suppress(CmarlError):
+                if isinstance(document, dict):
+                    bounds = verify(document, game=space.game)
+                    if bounds.policies == space.words:
+                        return cls(bounds, document, position)
+        return None
 
     def policy(self, space: PolicySpace) -> Policy | None:
         """The policy that proves the optimum's lower bound, over points."""
@@ -33,11 +47,17 @@ class Proof(NamedTuple):
         return read_product(space, self.certificate["optimum"]["policy"])
 
     def joined(self, other: "Proof | None", game: Game) -> "Proof":
-        """A proof of the better of each bound."""
-        if other is None or self._covers(other):
-            return self
-        if other._covers(self):
+        """A proof of the better of each bound, to take the place of `other`."""
+        if other and _covers(other.bounds, self.bounds):
             return other
+        if other is None or _covers(self.bounds, other.bounds):
+            return replace(self, replaces=other.replaces if other else None)
+        try:
+            return replace(self._spliced(other, game), replaces=other.replaces)
+        except CmarlError:  # Their versions do not mix. Neither may then take the other's place.
+            return min(other, replace(self, replaces=None), key=_widths)
+
+    def _spliced(self, other: "Proof", game: Game) -> "Proof":
         best = dict(max(self.certificate, other.certificate, key=lambda c: str(c["format"])))
         for part in ("optimum", "dual"):
             claims = [(getattr(p.bounds, part), p.certificate[part]) for p in (self, other)]
@@ -46,6 +66,11 @@ class Proof(NamedTuple):
             best[part] = below | {key: above[key] for key in _UPPER_BOUND}
         return Proof(verify(best, game=game), best)
 
-    def _covers(self, other: "Proof") -> bool:
-        pairs = (self.bounds.optimum, other.bounds.optimum), (self.bounds.dual, other.bounds.dual)
-        return all(own.lower >= its.lower and own.upper <= its.upper for own, its in pairs)
+
+def _covers(one: Verified, other: Verified) -> bool:
+    pairs = (one.optimum, other.optimum), (one.dual, other.dual)
+    return all(own.lower >= its.lower and own.upper <= its.upper for own, its in pairs)
+
+
+def _widths(proof: Proof) -> tuple[Extended, Extended]:
+    return proof.bounds.optimum.width, proof.bounds.dual.width
