@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from typing import Any
 
 
 def main() -> None:
@@ -12,16 +13,21 @@ def main() -> None:
     # and once more on the way out, would take a quarter of a small solve's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    usual = signal.getsignal(signal.SIGINT)
-    if usual is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _leave)
+    # SIGTERM acts as Ctrl-C does. A program that was started deaf to either stays so.
+    heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+
+    def on_signal(handler: Any) -> None:
+        for number in heeded:
+            signal.signal(number, handler)
+
+    on_signal(_leave)
     from ._cli.app import run
 
-    signal.signal(signal.SIGINT, usual)
+    on_signal(signal.default_int_handler)
     try:
         run()
     finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The exit code is settled.
+        on_signal(signal.SIG_IGN)  # The exit code is settled.
         _drop_unwritten_output()
 
 

@@ -51,16 +51,35 @@ def test_a_full_disk_is_reported_and_the_certificate_is_still_written():
     assert cmarl_opt.verify("a.json").optimum.lower == 2
 
 
-@pytest.mark.parametrize("argument", ["models", "--help"])
-def test_a_closed_pipe_is_no_rejection(argument):
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [("models", 0), ("--help", 0), ("solve matching --time-limit 0 --json", 3)],
+)
+def test_a_closed_pipe_is_met_with_silence(arguments, code):
     reading, writing = os.pipe()
     os.close(reading)
     ended = subprocess.run(
-        [*COMMAND, argument], stdout=writing, stderr=subprocess.PIPE, check=False
+        [*COMMAND, *arguments.split()], stdout=writing, stderr=subprocess.PIPE, check=False
     )
     os.close(writing)
-    assert ended.returncode == 2
-    assert b"Traceback" not in ended.stderr
+    assert (ended.returncode, ended.stderr) == (code, b"")
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_sigterm_ends_a_search_with_its_proof(in_background):
+    """A shell starts a background job deaf to Ctrl-C, and `timeout` signals twice."""
+    program = f"""
+import signal, cmarl_opt, cmarl_opt.__main__
+signal.signal(signal.SIGINT, signal.SIG_IGN if {in_background} else signal.default_int_handler)
+def solve(*arguments, progress, real=cmarl_opt.solve, **options):
+    return real(*arguments, progress=lambda _: signal.raise_signal(signal.SIGTERM), **options)
+cmarl_opt.solve = solve
+cmarl_opt.__main__.main()
+"""
+    command = [sys.executable, "-c", program, "solve", "matching", "--certificate", "a.json"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stdout[:21]) == (3, "Stopped: interrupted.")
+    assert cmarl_opt.verify("a.json", game="matching").optimum.width > 0
 
 
 @pytest.mark.parametrize("error", [KeyError("a"), EOFError(), cmarl_opt.CertificateError("ours")])

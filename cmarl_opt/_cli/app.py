@@ -87,6 +87,8 @@ def _reported(error: BaseException, arguments: Sequence[str]) -> int:
         case _ if any(isinstance(e, KeyboardInterrupt) for e in (error, error.__context__)):
             terminal.complain("stopped", "interrupted; files that were finished are kept")
             return terminal.STOPPED
+        case BrokenPipeError():  # The reader of the help has seen enough.
+            return 0
         case MemoryError():
             terminal.complain("stopped", "out of memory")
             return terminal.STOPPED

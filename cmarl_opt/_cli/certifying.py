@@ -135,9 +135,8 @@ def qcqp(
         cmarl_opt.write_qcqp(cmarl_opt.qcqp_model(loaded, form=form, policies=policies), write)
     if not run:
         return
-    with terminal.terminating_in_order():
-        result = cmarl_opt.qcqp(
-            loaded, solver=solver, form=form, policies=policies, time_limit=time_limit
-        )
+    result = cmarl_opt.qcqp(
+        loaded, solver=solver, form=form, policies=policies, time_limit=time_limit
+    )
     terminal.present(result, as_json)
     raise Exit(0 if result.finished else terminal.STOPPED)

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import sys
 import threading
 import time
@@ -11,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
 from rich.console import Console
@@ -58,17 +56,19 @@ def text_writer(render: Callable[[], str]) -> Writer:
 
 
 def print_json(document: object) -> None:
-    _print(json.dumps(document, allow_nan=False) + "\n")
+    with suppress(BrokenPipeError):
+        _print(json.dumps(document, allow_nan=False) + "\n")
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:
     """Each block is printed as it comes, so an answer never waits for what follows it."""
     screen = Console()
     width = screen.width if screen.is_terminal else WIDTH
-    for position, block in enumerate(blocks):
-        page = io.StringIO()
-        show([block], Console(file=page, width=width, force_terminal=screen.is_terminal))
-        _print("\n" * bool(position) + page.getvalue())
+    with suppress(BrokenPipeError):  # The reader has seen enough.
+        for position, block in enumerate(blocks):
+            page = io.StringIO()
+            show([block], Console(file=page, width=width, force_terminal=screen.is_terminal))
+            _print("\n" * bool(position) + page.getvalue())
 
 
 def complain(kind: str, message: object) -> None:
@@ -89,21 +89,6 @@ def check_outputs(inputs: Iterable[str], *outputs: Path | None, plot: Path | Non
                 f"{path}: this command already reads or writes that file; name another"
             )
         taken.add(os.path.realpath(path))
-
-
-@contextmanager
-def terminating_in_order() -> Iterator[None]:
-    """Let SIGTERM act as Ctrl-C does, for a command that has children to end and files to write."""
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        handler = signal.getsignal(signal.SIGINT)
-        (handler if callable(handler) else signal.default_int_handler)(number, frame)
-
-    usual = signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, usual)
 
 
 def interruptibly(work: Callable[[], _Result]) -> _Result:
@@ -166,6 +151,8 @@ def _spinner(console: Console) -> str:
 def _print(text: str) -> None:
     try:
         print(legible(text, sys.stdout.encoding), end="", flush=True)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise InputError(f"standard output cannot be written: {error.strerror}") from None
 
