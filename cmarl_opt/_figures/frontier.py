@@ -26,7 +26,8 @@ def frontier(sweep: Sweep) -> Figure:
     axes.plot(
         limits, optimum, "-o", color=COLOURS[0], ms=3.5, **keyed(f"{play} play (the optimum)")
     )
-    axes.fill_between(limits, optimum, dual, **GAP, **keyed("duality gap"))
+    settled = [outcome.settled for outcome in outcomes]
+    axes.fill_between(limits, optimum, dual, where=settled, **GAP, **keyed("duality gap"))
 
     # Each point speaks for the stretch halfway to its neighbours.
     edges = [*limits[:1], *(limits[1:] + limits[:-1]) / 2, *limits[-1:]]

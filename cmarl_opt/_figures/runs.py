@@ -69,12 +69,14 @@ def policy_square(result: Comparison) -> Figure:
 
 def _draw_convergence(value: Axes, violation: Axes, result: Comparison, start: str) -> None:
     optimum, dual = level(result.result.optimum), level(result.result.dual)
+    is_open = result.result.status == "stopped"
     if math.isfinite(dual):
-        value.axhline(dual, color="black", linestyle="--", linewidth=0.8, zorder=4, **keyed("dual"))
+        label = "best mixture known" if is_open else "dual"
+        value.axhline(dual, color="black", linestyle="--", linewidth=0.8, zorder=4, **keyed(label))
     if math.isfinite(optimum):
-        label = "best known" if result.result.status == "stopped" else "certified optimum"
+        label = "best known" if is_open else "certified optimum"
         value.axhline(optimum, color="black", linewidth=0.8, zorder=4, **keyed(label))
-    if result.result.gap and result.result.gap.lower > 0 and dual > optimum:
+    if not is_open and result.result.gap and result.result.gap.lower > 0 and dual > optimum:
         value.axhspan(optimum, dual, **GAP, **keyed(f"duality gap Δ ≈ {dual - optimum:.3g}"))
     for _, trace, style in _curves(result, start):
         for axes, curve in ((value, trace.values[:, 0]), (violation, trace.violations)):
@@ -185,7 +187,7 @@ def _draw_square(axes: Axes, result: Comparison) -> None:
             ms=11,
             clip_on=False,
             zorder=6,
-            **keyed("optimal policy"),
+            **keyed("optimal policy" if result.result.status == "optimal" else "best policy known"),
         )
     across, up = (printable(f"probability that {a.name} plays {a.actions[0]}") for a in game.agents)
     axes.set_xlabel(across, parse_math=False)

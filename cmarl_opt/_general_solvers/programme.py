@@ -25,7 +25,7 @@ _NOISE = 1e-15  # in an occupation measure
 _AGREEMENT = 1e-6  # relative to the sizes of the terms
 _TOO_FINE = (
     "its answer does not hold up on the game's own numbers; "
-    "a probability, a signal or 1 − discount is too small beside the rest"
+    "a probability, a signal or 1 − discount may be too small beside the rest"
 )
 
 

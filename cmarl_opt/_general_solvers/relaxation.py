@@ -18,7 +18,7 @@ from cmarl_opt._base.options import seconds_option
 from cmarl_opt._formats.storage import GameSource, as_game
 from cmarl_opt._model.game import Game
 from cmarl_opt._reports.blocks import Block, Reportable, Table
-from cmarl_opt._reports.wording import joint_names, limit_text, listed, policy_blocks
+from cmarl_opt._reports.wording import joint_names, limit_text, listed, policy_blocks, sum_name
 
 from .programme import Unresolved, confirmed_optimum
 from .tables import SolverTables, as_distributions
@@ -68,7 +68,7 @@ class Relaxation(Reportable):
             for c, multiplier in zip(self.game.constraints, self.multipliers.tolist(), strict=True)
         ]
         if rows:
-            yield Table(["constraint", "limit on the discounted sum", "multiplier"], rows)
+            yield Table(["constraint", f"limit on {sum_name(self.game)}", "multiplier"], rows)
         owners = [("joint action", joint_names(self.game))]
         yield from policy_blocks(self.game, owners, [self.joint_policy.tolist()])
         if self.correlated_states:

@@ -125,7 +125,7 @@ class Comparison(Reportable):
 
     def _views(self) -> Iterator[tuple[str, Cell, str]]:
         def proved(name: str, claim: Interval | None) -> tuple[str, Cell, str]:
-            return name, claim, standing(claim) or "undefined"
+            return name, claim, standing(claim) or self.result.no_gap
 
         def estimate(name: str, value: float | None, status: str) -> tuple[str, Cell, str]:
             trouble = "" if status in ("optimal", "finished") else f"; {status}"
@@ -188,6 +188,8 @@ class Comparison(Reportable):
                 "with a shared coin earns, and its error is optimum − value. Its violation can be "
                 "0 while the iterates' own violations, whose mean is in the last column, are not."
             )
+        if self.result.status == "stopped" and self.result.policy:
+            yield "The optimum is open, so errors are measured from the best value known."
         if theory := list(self._theory()):
             yield f"In theory, and up to constants, these add to O(1/√T): {'; '.join(theory)}."
         for run in self.runs:

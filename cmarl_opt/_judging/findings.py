@@ -129,8 +129,8 @@ def about_multipliers(
         if cap is not None and multiplier >= cap * (1 - _CAP_TOLERANCE):
             yield Finding(
                 "capped",
-                f"The multiplier of {c.name} sits at its cap, {short_text(cap)}: the cap is too "
-                "low, or the algorithm cannot meet this constraint.",
+                f"The multiplier of {c.name} sits at its cap, {short_text(cap)}: the cap may "
+                "be too low, or the algorithm unable to meet this constraint.",
             )
 
 
@@ -156,8 +156,7 @@ def about_claim(claim: Fraction, evaluation: Evaluation, proved: Verified, scale
     if beats(proved.dual):
         message += f" It is above the dual, so no feasible policy {of_class} reaches it."
     elif beats(proved.optimum):
-        flaw = "outside the class" if proved.policies else "correlated"
-        message += f" It is above the optimum, so it needs play that is infeasible or {flaw}."
+        message += " It is above the optimum, so no feasible policy of the class reaches it."
     return Finding("claim", message)
 
 

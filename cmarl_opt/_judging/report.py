@@ -95,7 +95,8 @@ class Audit(Reportable):
     def blocks(self) -> Iterator[Block]:
         evaluation = self.evaluation
         verdict = "feasible" if self.feasible else "infeasible"
-        yield f"The policy is {verdict if evaluation.decided else 'on a limit'}{self._loosening()}."
+        verdict = verdict if evaluation.decided else "too near a limit to tell if it is feasible"
+        yield f"The policy is {verdict}{self._loosening()}."
         figures = [evaluation.bounds, self.optimum, self.suboptimality]
         names = ["value", "optimum", "optimum − value"]
         yield Table(["", ""], list(zip(names, figures, strict=True)))

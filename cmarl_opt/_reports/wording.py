@@ -85,6 +85,10 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def sum_name(game: Game) -> str:
+    return "the sum" if game.discount == 1 else "the discounted sum"
+
+
 def limit_text(sense: Sense, limit: Fraction) -> str:
     return f"{sense.replace('_', ' ')} {short_text(limit)}"
 
@@ -99,7 +103,7 @@ def constraint_blocks(game: Game, standings: Iterable[Standing]) -> Iterator[Blo
         for c, s in zip(game.constraints, standings, strict=True)
     ]
     if rows:
-        yield Table(["constraint", "limit on the discounted sum", "value", "slack"], rows)
+        yield Table(["constraint", f"limit on {sum_name(game)}", "value", "slack"], rows)
 
 
 def number_text(value: Fraction | Interval) -> str:

@@ -19,7 +19,7 @@ from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import ZERO, Number, exact_text
-from cmarl_opt._base.options import non_negative, tolerance_option
+from cmarl_opt._base.options import non_negative, seconds_option, tolerance_option
 from cmarl_opt._formats.storage import GameSource, as_game
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy import JointPolicy, Policy
@@ -34,11 +34,12 @@ from .solve import certified, solve
 class DualValue:
     value: Interval
     """g(λ), proved."""
-    policy: Policy
-    """A policy of the class whose Lagrangian lies in `value`. Without ties it is deterministic."""
+    policy: Policy | None
+    """A policy of the class whose Lagrangian lies in `value`, unless time ran out before one was
+    found. Without ties it is deterministic."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"value": self.value.to_json(), "policy": self.policy.to_json()}
+        return {"value": self.value.to_json(), "policy": self.policy and self.policy.to_json()}
 
 
 @dataclass(frozen=True)
@@ -63,34 +64,40 @@ def dual_function(
     *,
     policies: Policies = (),
     tol: Number | None = None,
+    time_limit: float | None = None,
 ) -> DualValue:
     """g at one multiplier per constraint, with a policy that attains it. Options are `solve`'s."""
-    space, budget = PolicySpace(as_game(game), policies), Budget(math.inf)
+    space, budget = PolicySpace(as_game(game), policies), Budget(seconds_option(time_limit))
     weights = checked_multipliers(space.game, multipliers)
     with budget.interruptible():
-        value, policy = lagrangian_maximum(space, weights, tolerance_option(tol), budget)
-    if policy is None:  # Only Ctrl-C keeps a game without constraints from having a policy.
-        raise KeyboardInterrupt
-    return DualValue(value, policy)
+        return DualValue(*lagrangian_maximum(space, weights, tolerance_option(tol), budget))
 
 
 def minimise_dual(
-    game: GameSource, *, policies: Policies = (), tol: Number | None = None
+    game: GameSource,
+    *,
+    policies: Policies = (),
+    tol: Number | None = None,
+    time_limit: float | None = None,
 ) -> DualMinimum:
     """The dual value and its multipliers. Without ties, the optimum is not searched for."""
     space = PolicySpace(as_game(game), policies)
     if space.policy_class.tied:
-        result = solve(space.game, policies=space.words, tol=tol)
+        result = solve(space.game, policies=space.words, tol=tol, time_limit=time_limit)
     else:
-        result = solve(centralised(space.game), tol=tol)
+        result = solve(centralised(space.game), tol=tol, time_limit=time_limit)
     return DualMinimum(result.dual, result.multipliers, result.joint_policy)
 
 
 def duality_gap(
-    game: GameSource, *, policies: Policies = (), tol: Number | None = None
+    game: GameSource,
+    *,
+    policies: Policies = (),
+    tol: Number | None = None,
+    time_limit: float | None = None,
 ) -> Interval | None:
-    """dual − optimum, proved; None if not even a mixture of the class's policies is feasible."""
-    return solve(game, policies=policies, tol=tol).gap
+    """dual − optimum, proved; None if no policy is feasible, and no mixture is known to be."""
+    return solve(game, policies=policies, tol=tol, time_limit=time_limit).gap
 
 
 def lagrangian_maximum(

@@ -1,6 +1,5 @@
 """Why a result is what it is: the reach of each signal, and what a shared coin would buy."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from cmarl_opt._reports.wording import (
     listed,
     point_name,
     probability_text,
+    sum_name,
 )
 
 from .dual import signal_extremes
@@ -56,13 +56,13 @@ class Draw:
 class Explanation(Reportable):
     game: Game
     ranges: tuple[Interval, ...]
-    """If the game is infeasible: the values that each constraint's signal can reach on its own."""
-    correlation_helps: bool
-    """Whether the dual is proved to lie above the optimum."""
+    """If the game is infeasible: bounds on the values that each constraint's signal can reach."""
+    correlation_helps: bool | None
+    """Whether the dual lies above the optimum; None if the bounds prove neither."""
     correlated_states: tuple[str, ...]
     """If it does, in a class without ties: where the relaxation's policy is not a product."""
     mixture: tuple[Draw, ...]
-    """If it does: at most K + 1 policies of the class whose mixture reaches the dual value."""
+    """If it does: at most K + 1 policies of the class whose mixture reaches `dual.lower`."""
     policies: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -90,7 +90,8 @@ class Explanation(Reportable):
             where = f"States where the relaxation correlates: {listed(self.correlated_states)}. "
             yield (
                 f"{where if self.correlated_states else ''}Drawing one of these deterministic "
-                "policies with a shared coin, before play starts, reaches the dual value:"
+                "policies with a shared coin, before play starts, reaches the lower end of the "
+                "dual:"
             )
             yield self._mixture_table()
 
@@ -100,15 +101,15 @@ class Explanation(Reportable):
             for c, reach in zip(self.game.constraints, self.ranges, strict=True)
         ]
         if self.game.horizon:
-            yield "Limits are on the discounted sum over a whole episode, not on each step."
+            yield f"Limits are on {sum_name(self.game)} over a whole episode, not on each step."
         else:
             yield "Limits are on the discounted sum: divide a limit per step by 1 − discount."
-        yield Table(["constraint", "limit", "reachable range"], rows)
-        yield (
-            "Correlation would help: agents that share a coin can meet the constraints."
-            if self.correlation_helps
-            else "Correlation would not help."
-        )
+        yield Table(["constraint", "limit", "its value stays within"], rows)
+        yield {
+            True: "Correlation would help: agents that share a coin can meet the constraints.",
+            False: "Correlation would not help: no mixture of these policies meets them either.",
+            None: "Whether correlation would help is not known.",
+        }[self.correlation_helps]
 
     def _mixture_table(self) -> Table:
         """The points at which the policies differ."""
@@ -136,12 +137,14 @@ def explain(result: Result, *, time_limit: float | None = None) -> Explanation:
         raise InputError(f"expected the result of solve, not {brief(result)}")
     game, budget = result.game, Budget(seconds_option(time_limit))
     space = PolicySpace(game, result.policies)
-    helps = result.dual.lower > result.optimum.upper
+    helps: bool | None = result.dual.lower > result.optimum.upper
+    if not helps and result.dual.upper > result.optimum.lower:
+        helps = None
     ranges: list[Interval] = []
     correlated: tuple[str, ...] = ()
     mixture: tuple[Draw, ...] = ()
     with budget.interruptible(), suppress(Stopped):
-        for k in range(len(game.constraints) if result.optimum.upper == -math.inf else 0):
+        for k in range(len(game.constraints) if result.infeasible else 0):
             part = budget.part(1 / (len(game.constraints) - k + 1))
             least, most = signal_extremes(game, k, part, result.policies)
             ranges.append(Interval(least.lower, most.upper))

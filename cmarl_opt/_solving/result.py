@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
 
-import numpy as np
-
+from cmarl_opt._base.budget import Stop
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import ZERO, decimal_text, exact_text
 from cmarl_opt._formats.files import PathLike, write_json
@@ -39,16 +38,26 @@ class Verified(Reportable):
     """The game's."""
 
     @property
+    def infeasible(self) -> bool:
+        """Whether it is proved that no policy of the class meets the constraints."""
+        return min(self.optimum.upper, self.dual.upper) == -math.inf
+
+    @property
     def gap(self) -> Interval | None:
         """dual − optimum; None where both are −inf, or may be."""
         if self.optimum.upper > -math.inf and self.dual.upper > -math.inf:
             return excess(self.dual, self.optimum)
         return Interval(math.inf, math.inf) if self.dual.lower > -math.inf else None
 
+    @property
+    def no_gap(self) -> str:
+        """What a report says where `gap` is None."""
+        return "undefined" if self.dual.exact else "not known"
+
     def status_at(self, tolerance: Fraction) -> Status:
-        """The status that these bounds earn at a tolerance."""
-        if min(self.optimum.upper, self.dual.upper) == -math.inf:
-            return "infeasible"
+        """The status that these bounds earn at a tolerance. An open dual is not settled."""
+        if self.infeasible:
+            return "infeasible" if self.dual.width <= tolerance else "stopped"
         settled = self.gap is not None and max(self.optimum.width, self.gap.width) <= tolerance
         return "optimal" if settled else "stopped"
 
@@ -68,7 +77,7 @@ class Verified(Reportable):
     def _answer(self) -> Iterator[Block]:
         claims = {"optimum": self.optimum, "dual": self.dual, "gap": self.gap}
         rows = [
-            [name, str(claim or "undefined"), standing(claim)] for name, claim in claims.items()
+            [name, str(claim or self.no_gap), standing(claim)] for name, claim in claims.items()
         ]
         yield Table(["", "", ""], rows)
         yield class_sentence(self.policies, self.horizon)
@@ -138,9 +147,11 @@ class Result(Verified):
             "infeasible": f"Infeasible: no {policies} meet the constraints.",
             "stopped": f"Stopped: {self.reason}. The bounds are still proved.",
         }[self.status]
+        if self.status == "stopped" and self.infeasible:
+            yield f"No {policies} meet the constraints. Only the dual is still open."
         yield from self._answer()
-        if self.status == "stopped" and self.policies:
-            yield self._advice()
+        if self.status == "stopped":
+            yield from self._advice()
         if self.nearest_policy:
             yield "The nearest policy found, which is not known to be feasible:"
         if policy := self.policy or self.nearest_policy:
@@ -151,21 +162,15 @@ class Result(Verified):
             f"({counted(self.nodes, 'node')}, {self.seconds:.2f} s)."
         )
 
-    def _advice(self) -> str:
-        """What would help a class that did not close."""
-        space = PolicySpace(self.game, self.policies)
-        rows = space.available[np.unique(space.rows[:, space.points])]
-        narrower = [word for word in ("deterministic", "shared") if word not in self.policies]
-        if "deterministic" in self.policies:
-            size = f"This class chooses an action in {counted(len(rows), 'situation')}."
-        else:
-            size = (
-                f"This class has {int(rows.sum()) - len(rows):,} free probabilities, and proofs "
-                "get slow past about a dozen."
-            )
-        remedies = ["more time", "a wider tolerance", "fewer observations or actions"]
-        remedies += [f"the narrower class with `{word}` added" for word in narrower[:1]]
-        return f"{size} What would help: {', '.join(remedies[:-1])}, or {remedies[-1]}."
+    def _advice(self) -> Iterator[str]:
+        """What may settle the same question."""
+        remedies = ["more time"] if self.reason == Stop.TIME_LIMIT.value else []
+        width = self.dual.width if self.infeasible else self.gap and self.gap.width
+        if isinstance(width, Fraction):
+            wide = decimal_text(max(width, self.optimum.width), "up", 2)
+            remedies.append(f"a wider tolerance (these bounds meet {wide})")
+        if remedies:
+            yield f"What would help: {', or '.join(remedies)}."
 
 
 def excess(high: Interval, low: Interval) -> Interval:
