@@ -324,7 +324,7 @@ class PolicyClass:
 
     def tied_rows(self, steps: Sequence[int], states: Sequence[int]) -> list[Sequence[int]]:
         """[agent]: a number for its row at each of these steps and states."""
-        numbers: dict[tuple[int, int, str | int], int] = {}
+        numbers: dict[object, int] = {}
         rows: list[Sequence[int]] = []
         for m, labels in enumerate(self.game.labels):
             # An agent that sees the state has its index as a label, which equals no text.
@@ -1740,7 +1740,7 @@ def main(paths: Sequence[str]) -> int:
         documents = []
         for path, advice in zip(paths, ("", NEVER_REPAIRED)):
             with located(path, advice):
-                documents.append(read_json(path))
+                documents.append(fields(read_json(path), "it"))
         policies = subject(*documents)
         claims = check_proofs(policies, documents[0])
     except Rejected as error:
