@@ -66,7 +66,7 @@ def test_a_finite_horizon_agrees_with_backward_induction(discounted):
     values = np.zeros(4)
     for _ in range(6):
         values = (reward + (0.9 if discounted else 1) * transitions @ values).max(axis=1)
-    finite = cmarl_opt.with_clock(game, 6, then="stop", discounted=discounted)
+    finite = cmarl_opt.with_horizon(game, 6, discount=None if discounted else 1)
     assert float(cmarl_opt.solve(finite).optimum.lower) == pytest.approx(start @ values)
 
 

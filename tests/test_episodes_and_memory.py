@@ -2,12 +2,11 @@
 
 import itertools
 from dataclasses import replace
-from fractions import Fraction
 
 import jsonschema
 import numpy as np
 import pytest
-from support import DATA, ROOT, changed, dense, document
+from support import ROOT, changed, dense, document
 
 import cmarl_opt
 from cmarl_opt import generators
@@ -121,8 +120,8 @@ def test_derived_games_keep_labels_and_horizon():
     game = cmarl_opt.with_constraint(tiger(3), cmarl_opt.at_most(1, lambda _, a: a == ("listen",)))
     game = cmarl_opt.with_discount(cmarl_opt.with_limit(game, "c1", 2), 1)
     assert replace(game, constraints=()) == tiger(3)
-    clocked = cmarl_opt.with_clock(tiger(discount=0.5), 2, then="stop")
-    assert clocked.agents[0].observes[::6] == ("start@0", "start@1", "end")
+    clocked = cmarl_opt.with_clock(tiger(discount=0.5), 2)
+    assert clocked.agents[0].observes[::6] == ("start@0", "start@1", "start@2")
 
 
 def test_two_remembered_observations_give_the_tigers_known_optimum():
@@ -180,23 +179,3 @@ def test_different_histories_never_share_a_label():
         return set(cmarl_opt.with_memory(game, 3).agents[0].observes)
 
     assert len(labels(["a", "a > a"])) == len(labels(["a", "b"]))
-
-
-@pytest.mark.parametrize("ending", [".json", ".npz"])
-def test_a_constraint_added_to_a_clocked_game_counts_each_step_once(ending):
-    def total(game):
-        game = cmarl_opt.with_constraint(game, cmarl_opt.at_most(99, lambda _state, _joint: 1))
-        uniform = [np.full((len(game.states), 2), 0.5)] * 2
-        return cmarl_opt.evaluate(game, uniform).constraints[-1].value
-
-    base = cmarl_opt.load(DATA / "named.json")
-    plain = cmarl_opt.with_clock(base, 9, then="stop", discounted=False)
-    discounted = cmarl_opt.with_clock(base, 9, then="stop")
-    assert (plain.states, plain.discount) == (discounted.states, discounted.discount)
-    assert plain.states[:3] == ("clear@0", "polluted@0", "clear@1")
-    for game, expected in [(plain, 9), (discounted, 10 * (1 - Fraction(9, 10) ** 9))]:
-        cmarl_opt.save(game, f"clocked{ending}")
-        assert total(game) == total(cmarl_opt.load(f"clocked{ending}")) == expected
-    assert cmarl_opt.with_discount(plain, 0.9) == discounted
-    cmarl_opt.save(plain, f"plain{ending}")
-    assert cmarl_opt.load(f"plain{ending}", discount=0.9) == discounted

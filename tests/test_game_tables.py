@@ -131,7 +131,7 @@ CALLS = [
     (cmarl_opt.with_horizon, {"game": ONE_AGENT, "steps": 2}, ["discount"]),
     (cmarl_opt.with_observations, {"game": ONE_AGENT, "observations": [[0]]}, []),
     (cmarl_opt.with_memory, {"game": ONE_AGENT, "length": 2}, []),
-    (cmarl_opt.with_clock, {"game": ONE_AGENT, "steps": 2}, ["then", "discounted"]),
+    (cmarl_opt.with_clock, {"game": ONE_AGENT, "steps": 2}, []),
 ]
 WRONG = [None, True, -1, 3, 2.5, 1j, "", "text", b"bytes", object(), LIMIT, ONE_AGENT, {1}, {}, []]
 WRONG += [

@@ -13,13 +13,12 @@ from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._base.limits import check_entries, check_size
 from cmarl_opt._base.numbers import ONE, ZERO
 from cmarl_opt._model.assembly import ConstraintTable, assemble, check_histories
-from cmarl_opt._model.clock import Clock
 from cmarl_opt._model.coded import Coded, combined, starts_of
 from cmarl_opt._model.game import Entry, Game
 from cmarl_opt._model.tables import Moves, Rationals
 
 from .functions import Cells, SignalFunction, timing
-from .limit import Limit, listed_limits, tabulated
+from .limit import Limit, tabulated
 from .observations import Observations, observing
 
 
@@ -51,8 +50,7 @@ def from_agents(
     An agent observes what it does in its own part, unless `observations` gives it a function of
     the state names. The horizon is the parts' own, unless `horizon` is given.
     """
-    limits = listed_limits(constraints)
-    games = _checked(parts, horizon, coupled=shared_reward is not None or bool(limits))
+    games = _checked(parts, horizon)
     sizes, counts = [len(g.states) for g in games], [g.joint_count for g in games]
     check_size(prod(sizes), counts)
     check_entries(prod(len(game.transitions.successors) for game in games))
@@ -100,13 +98,13 @@ def from_agents(
         initial=dict(_independent(starts, [np.zeros(1, np.int64)] * len(games), sizes)[0]),
         transitions=_independent([game.transitions for game in games], own_cells, sizes),
         reward=combined(_earnings, shared, *own_rewards),
-        constraints=[*tabulated(limits, cells.constraint), *inherited],
+        constraints=[*tabulated(constraints, cells.constraint), *inherited],
         unavailable=unavailable,
         horizon=horizon,
     )
 
 
-def _checked(parts: Mapping[str, Game], horizon: int | None, *, coupled: bool) -> list[Game]:
+def _checked(parts: Mapping[str, Game], horizon: int | None) -> list[Game]:
     if not isinstance(parts, Mapping) or not parts:
         raise InputError(f"expected {{agent's name: its one-agent game}}, not {brief(parts)}")
     for agent, game in parts.items():
@@ -114,11 +112,6 @@ def _checked(parts: Mapping[str, Game], horizon: int | None, *, coupled: bool) -
             raise InputError(
                 f"the part of agent {brief(agent)} must be a game with one agent, from a "
                 f"builder or from `load`, not {brief(game)}"
-            )
-        if coupled and (clock := Clock.of(game)) and not clock.discounted:
-            raise InputError(
-                f"the part of agent {brief(agent)} has a clock with discounted=False, which a "
-                "shared reward or constraint would not follow; give the team a horizon instead"
             )
     if len({game.discount for game in parts.values()}) > 1:
         raise InputError("give the same discount to all parts; see with_discount")

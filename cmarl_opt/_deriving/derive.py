@@ -1,11 +1,12 @@
 """New games from old: other constraints, another discount or horizon, observations and memory."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, get_args
 
-from cmarl_opt._base.errors import InputError, brief, located, unknown
-from cmarl_opt._base.limits import check_horizon
+import numpy as np
+
+from cmarl_opt._base.errors import located, unknown
+from cmarl_opt._base.limits import check_entries, check_size
 from cmarl_opt._base.numbers import Number, rational
 from cmarl_opt._base.options import count_option
 from cmarl_opt._building.arrays import array_table
@@ -15,14 +16,11 @@ from cmarl_opt._building.limit import Limit, tabulated
 from cmarl_opt._building.observations import Observations, observing
 from cmarl_opt._formats.storage import GameSource, as_game
 from cmarl_opt._model.assembly import check_histories, with_constraints
-from cmarl_opt._model.clock import Clock, rediscounted
 from cmarl_opt._model.coded import Coded
 from cmarl_opt._model.game import Entry, Game
 
-from .clocked import clocked
+from .copies import copied
 from .memory import remembering
-
-Afterwards = Literal["continue", "stop"]
 
 
 def with_constraint(game: GameSource, constraint: Limit) -> Game:
@@ -32,10 +30,8 @@ def with_constraint(game: GameSource, constraint: Limit) -> Game:
     def tabulate(limit: Limit) -> Coded[Entry]:
         if callable(limit.signal):
             names, actions = zip(*((a.name, a.actions) for a in base.agents), strict=True)
-            table = Cells(base.states, names, actions, base.unavailable).constraint(limit)
-        else:
-            table = array_table(base, limit, Layouts(base.states, base.agents))
-        return clock.stored(base, table) if (clock := Clock.of(base)) else table
+            return Cells(base.states, names, actions, base.unavailable).constraint(limit)
+        return array_table(base, limit, Layouts(base.states, base.agents))
 
     return with_constraints(base, tabulated([constraint], tabulate, len(base.constraints) + 1))
 
@@ -53,7 +49,7 @@ def with_discount(game: GameSource, discount: Number) -> Game:
     """Change the discount. Limits are on discounted sums, and stay as they are."""
     game = as_game(game)
     discount, _ = timing(discount, game.horizon, len(game.states))
-    return rediscounted(replace(game, discount=discount))
+    return replace(game, discount=discount)
 
 
 def with_horizon(game: GameSource, steps: int | None, *, discount: Number | None = None) -> Game:
@@ -62,10 +58,11 @@ def with_horizon(game: GameSource, steps: int | None, *, discount: Number | None
     The discount stays unless one is given; 1 makes every value a plain sum. Limits stay too.
     """
     game = as_game(game)
-    _, horizon = timing(game.discount if discount is None else discount, steps, len(game.states))
-    game = replace(game, horizon=horizon)
+    discount = game.discount if discount is None else discount
+    discount, horizon = timing(discount, steps, len(game.states))
+    game = replace(game, discount=discount, horizon=horizon)
     check_histories(game)
-    return game if discount is None else with_discount(game, discount)
+    return game
 
 
 def with_observations(game: GameSource, observations: Observations) -> Game:
@@ -82,35 +79,31 @@ def with_memory(game: GameSource, length: int) -> Game:
 
     The new states are the histories that can occur, so set any horizon first.
     """
-    game, length = as_game(game), count_option("length", length)
-    if length > 1 and Clock.of(game):
-        raise InputError("this game ends by a clock; use with_horizon in place of with_clock")
-    return remembering(game, length)
+    return remembering(as_game(game), count_option("length", length))
 
 
-def with_clock(
-    game: GameSource, steps: int, *, then: Afterwards = "continue", discounted: bool = True
-) -> Game:
+def with_clock(game: GameSource, steps: int) -> Game:
     """Put the time 0 … `steps` into the state, so that a stationary policy may depend on it.
 
-    With `then="continue"` the clock stays at `steps` and play goes on for ever. With "stop" the
-    game ends after `steps` moves, and `discounted=False` makes every value a plain sum over them.
-    `with_horizon` does the latter without copying the tables.
+    The clock then stays at `steps`, and play goes on. To end play, use `with_horizon`.
     """
     game, steps = as_game(game), count_option("steps", steps)
-    if not isinstance(then, str) or then not in get_args(Afterwards):
-        raise unknown("choice for `then`", str(then), get_args(Afterwards))
-    if not isinstance(discounted, Hashable) or discounted not in (True, False):
-        raise InputError(f"discounted: expected True or False, not {brief(discounted)}")
-    if not discounted and then != "stop":
-        raise InputError("an undiscounted sum needs an end: pass then='stop'")
-    if then == "continue":
-        return clocked(game, steps, stops=False)
-    clock = Clock(steps, bool(discounted))
-    if not discounted:
-        check_horizon(steps, len(game.states), clock.discount)
-    timed = clocked(game, steps, stops=True)
-    return clock.noted(timed if discounted else clock.undiscounted(timed))
+    times, count = steps + 1, len(game.states)
+    check_size(times * count, game.action_counts, len(game.constraints))
+    check_entries(times * len(game.transitions.successors))
+
+    def timed(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(f"{name}@{t}" for t in range(times) for name in names)
+
+    layers = np.repeat(np.arange(times), count)
+    return copied(
+        game,
+        originals=np.tile(np.arange(count), times),
+        layers=layers,
+        next_layers=np.minimum(layers + 1, steps),
+        states=timed(game.states),
+        agents=[replace(a, observes=a.observes and timed(a.observes)) for a in game.agents],
+    )
 
 
 def constraint_index(game: Game, name: str) -> int:

@@ -17,8 +17,9 @@ from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.limits import check_entries, check_horizon, check_limit, check_size
 from cmarl_opt._model.assembly import BEYOND
 from cmarl_opt._model.coded import coded
-from cmarl_opt._model.copies import copied
 from cmarl_opt._model.game import Game
+
+from .copies import copied
 
 _SEPARATOR = re.compile(r'[>|"]')
 

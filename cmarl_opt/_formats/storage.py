@@ -7,7 +7,6 @@ from cmarl_opt._base.errors import InputError, brief, located, unknown
 from cmarl_opt._base.notation import read_json, without_collection
 from cmarl_opt._base.numbers import Number, rational
 from cmarl_opt._base.options import count_option, path_option
-from cmarl_opt._model.clock import rediscounted
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy_class import Policies, PolicyClass, PolicySpace
 
@@ -66,7 +65,7 @@ def load(
                 game = read_game(_document(path), name=name, discount=override, horizon=steps)
         if observations and not any(agent.observes for agent in game.agents):
             raise InputError("has no observations to keep")
-        return game if override is None else rediscounted(game)
+        return game
 
 
 def save(game: Game, path: PathLike) -> None:

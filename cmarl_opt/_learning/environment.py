@@ -10,7 +10,6 @@ from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.errors import InputError, brief, needing_extra
 from cmarl_opt._base.options import count_option
 from cmarl_opt._formats.storage import GameSource, as_game
-from cmarl_opt._model.clock import Clock
 from cmarl_opt._model.game import Game, Signal
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 from cmarl_opt._model.tables import floats
@@ -45,9 +44,8 @@ def to_pettingzoo(
 class GameEnv(ParallelEnv):  # type: ignore[misc]
     def __init__(self, space: PolicySpace, max_steps: int | None) -> None:
         game = self.game = space.game
-        clock, self._observer = Clock.of(game), Observer(space)
-        self._end = game.horizon or (clock and clock.steps)
-        self.max_steps = max_steps or self._end or _effective_horizon(game)
+        self._observer = Observer(space)
+        self.max_steps = max_steps or game.horizon or _effective_horizon(game)
         self.metadata = {"name": game.name, "render_modes": []}
         self.render_mode = None
         self.possible_agents = [agent.name for agent in game.agents]
@@ -66,9 +64,8 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             )
             for a in game.agents
         }
-        paying = clock.plain(game) if clock else game
-        self._rewards = self._shares(paying.reward)
-        self._signals = {c.name: self._shares(c.signal) for c in paying.constraints}
+        self._rewards = self._shares(game.reward)
+        self._signals = {c.name: self._shares(c.signal) for c in game.constraints}
         self._chances = game.transitions.probabilities.floats()
         self._start = np.array([s for s, _ in game.initial]), floats(p for _, p in game.initial)
         self._random = np.random.default_rng()
@@ -100,7 +97,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         self._state = self._draw(moves.successors[entries], self._chances[entries])
         self._time += 1
 
-        agents, ended = self.agents, self._time == self._end
+        agents, ended = self.agents, self._time == self.game.horizon
         cut = self._time >= self.max_steps and not ended
         signals = {name: table[cell].tolist() for name, table in self._signals.items()}
         infos = {

@@ -131,16 +131,6 @@ def _dense_signal(table: SignalTable, cell_count: int) -> Coded[Entry]:
     return Coded(given.values, codes)
 
 
-def with_signals(game: Game, change: Callable[[Coded[Entry]], Coded[Entry]]) -> Game:
-    """`game` with `change` applied to the entries of its reward and of every signal."""
-    reward, *signals = (
-        Signal.of(change(signal.entries))
-        for signal in (game.reward, *(c.signal for c in game.constraints))
-    )
-    constraints = (replace(c, signal=s) for c, s in zip(game.constraints, signals, strict=True))
-    return replace(game, reward=reward, constraints=tuple(constraints))
-
-
 def available_cells(
     states: Sequence[str], agents: Sequence[Agent], unavailable: Iterable[tuple[int, int, int]]
 ) -> Flags:

@@ -6,11 +6,10 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Ints
 from cmarl_opt._base.numbers import ONE, ZERO
-
-from .assembly import ConstraintTable, assemble
-from .coded import Coded
-from .game import Agent, Entry, Game, Signal
-from .tables import Moves, Rationals
+from cmarl_opt._model.assembly import ConstraintTable, assemble
+from cmarl_opt._model.coded import Coded
+from cmarl_opt._model.game import Agent, Entry, Game, Signal
+from cmarl_opt._model.tables import Moves, Rationals
 
 
 def copied(
