@@ -166,3 +166,121 @@ def test_an_observation_named_start_stays_apart_from_the_first_step(write):
 def test_a_game_without_observations_has_none_to_keep():
     with pytest.raises(cmarl_opt.InputError, match="no observations"):
         cmarl_opt.load(DATA / "small" / "example1.json", observations=True)
+
+
+def pomdp(body, states="s", actions="a", observations="o"):
+    return (
+        f"discount: 0.5\nvalues: reward\nstates: {states}\nactions: {actions}\n"
+        + f"observations: {observations}\n" * bool(observations)
+        + body
+    )
+
+
+def optimum(path):
+    found = cmarl_opt.solve(path, tol=0).optimum
+    assert found.exact
+    return found.lower
+
+
+STILL = "T: * identity\nO: * uniform\n"
+
+
+@pytest.mark.parametrize("names", ["-1 0 1", "1 0", "1 2", "2 0 1", "0 1"])
+@pytest.mark.parametrize("ending", [".pomdp", ".dpomdp"])
+def test_actions_named_by_whole_numbers_are_read_by_name(write, names, ending):
+    colon = ":" * (ending == ".dpomdp")
+    lines = [f"R: {a} : * : * : * {colon} {10 + int(a)}\n" for a in names.split()]
+    text = "agents: 1\n" * len(colon) + pomdp(STILL + "".join(lines), actions=names)
+    game = cmarl_opt.load(write(text, f"a{ending}"))
+    assert list(game.reward.mean) == [10 + int(a) for a in game.agents[0].actions]
+
+
+def test_states_and_observations_follow_the_same_rule(write):
+    body = "start: 1\nT: a : 1 : 0 1\nT: a : 0 : 0 1\nO: a : 0 : 0 1\nR: a : 1 : * : * 3\n"
+    path = write(pomdp(body, states="1 0", observations="1 0"), "a.pomdp")
+    game = cmarl_opt.load(path, observations=True)
+    assert (game.states, list(game.reward.mean)) == (("1 (start)", "0 (0)"), [3, 0])
+
+
+def test_a_file_may_have_names_in_its_header_and_indices_below(write):
+    rewards = "".join(f"R: 0 : {s} : * : * {r}\n" for s, r in enumerate([1, 2, 5]))
+    assert optimum(write(pomdp(f"start: 0 0 1\n{STILL}{rewards}", "1 2 3"), "a.pomdp")) == 10
+    # The action is given by index, so the state is too: 2 is the third, though it names the second.
+    text = pomdp(f"start: 0 0 1\n{STILL}R: 0 : 2 : * : * 5", "1 2 3")
+    assert optimum(write(text, "a.pomdp")) == 10
+
+
+def test_a_file_that_mixes_names_and_indices_is_refused(write):
+    text = pomdp(f"{STILL}R: a : 3 : * : * 1\nR: 0 : 1 : * : * 1", states="1 2 3")
+    with pytest.raises(cmarl_opt.InputError, match=r"state 3 on line 8 .* action 0 on line 9"):
+        cmarl_opt.load(write(text, "a.pomdp"))
+
+
+@pytest.mark.parametrize("gap", [" ", "\n", " # a comment: with a colon\n\n"])
+def test_line_ends_mean_nothing_in_a_pomdp(write, gap):
+    lines = (DATA / "door.pomdp").read_text().split("\n")[1:]
+    words = " ".join(lines).replace(":", " : ").replace(" -1", " - 1").split()
+    assert cmarl_opt.load(write(gap.join(words), "door.pomdp"), observations=True) == (
+        cmarl_opt.load(DATA / "door.pomdp", observations=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        (pomdp("T: a : s : s : 1.0\nO: a : s : o : 1\nR: a : s : s : o : - 1"), -2),
+        (pomdp(f"{STILL}start: x\nT: a : x :\n0.5 0.5\nR: a : y : 3", "x y"), 2),
+        (pomdp(f"{STILL}start: x y\nR: a : x : * : * 1", "x y z"), 1),
+        (pomdp(f"{STILL}start: 1 3\nR: a : 3 : * : * 1", "1 2 3"), 1),
+        (pomdp(f"{STILL}start exclude: T\nR: R : O : * : * 1", "T O", "L R"), 2),
+        (pomdp(f"{STILL}R: - : s : s : - - 2\nR: + : s : s : + 4", "s", "+ -", "+ -"), 4),
+    ],
+)
+def test_what_other_writers_put_in_a_pomdp(write, text, value):
+    assert optimum(write(text, "a.pomdp")) == value
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.pomdp", "a.mdp", "a.MDP"])
+@pytest.mark.parametrize("reward", ["a : x : * 3", "a : x\n0 3", "a\n0 3\n0 0", "a : x : y : * 3"])
+def test_an_mdp_has_no_observations(write, name, reward):
+    text = pomdp(f"start: x\nT: a : * : y 1\nR: {reward}", "x y", observations="")
+    assert optimum(write(text, name)) == 3
+
+
+def test_a_row_may_miss_by_what_pomdp_solve_allows(write):
+    text = pomdp(f"{STILL}T: a : x\n0.5 0.499995 0.0000001", "x y z")
+    with pytest.warns(cmarl_opt.RepairWarning):
+        game = cmarl_opt.load(write(text, "a.pomdp"))
+    assert sum(p for _, p in game.transitions[0]) == 1
+    with pytest.raises(cmarl_opt.InputError, match=r"state 'x'.*within 0\.00001"):
+        cmarl_opt.load(write(text.replace("0.499995", "0.499985"), "a.pomdp"))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (f"{STILL}Q: a : s 1", "line 8: unknown keyword 'Q'"),
+        (f"{STILL}\nR: a : t : * : * 1", "line 9: unknown state 't'"),
+        (f"{STILL}R: a : s : s : o", "line 8: .*'o'"),
+        (f"{STILL}R: a : s : s : o 1 2", "line 8: expected 1 number"),
+        (f"{STILL}R:", "line 8: expected"),
+        (f"start: 0.5 0.5\n{STILL}", "line 6: expected 1 number"),
+    ],
+)
+def test_a_fault_in_a_pomdp_is_refused_with_its_line(write, body, message):
+    with pytest.raises(cmarl_opt.InputError, match=message):
+        cmarl_opt.load(write(pomdp(body), "a.pomdp"))
+
+
+# The side is drawn once and named after each move, rightly three times in four.
+GUESS = pomdp(
+    "T: * identity\nO: * 0.75 0.25 0.25 0.75\nR: x : x : * : * 1\nR: y : y : * : * 1", *["x y"] * 3
+)
+
+
+def test_remembering_implies_observing(cli, write):
+    path = write(GUESS, "guess.pomdp")
+    cli("convert", path, "--horizon", 3, "--discount", 1, "--remember", 2, "--output", "all.json")
+    assert 0.5 + 0.75 + 0.75 in cmarl_opt.solve("all.json", policies="local,deterministic").optimum
+    assert "x > y" in cmarl_opt.with_memory(path, 2).agents[0].observes

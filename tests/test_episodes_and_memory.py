@@ -179,3 +179,19 @@ def test_different_histories_never_share_a_label():
         return set(cmarl_opt.with_memory(game, 3).agents[0].observes)
 
     assert len(labels(["a", "a > a"])) == len(labels(["a", "b"]))
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_a_states_name_is_not_a_label_that_another_agent_shares(length):
+    game = cmarl_opt.from_functions(
+        states=[0, 1],
+        actions={"a": [0, 1], "b": [0, 1]},
+        transition=lambda state, _: {state: 1},
+        reward=lambda _, joint: joint[0] != joint[1],
+        observations={"a": lambda _: 0},
+        initial={0: 1},
+        discount=1,
+        horizon=2,
+    )
+    recalling = cmarl_opt.with_memory(game, length)
+    assert 2 in cmarl_opt.solve(recalling, policies="local,shared,deterministic").optimum

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -67,7 +67,16 @@ def total(terms: Sequence[Fraction]) -> Fraction:
     """The sum, reduced to lowest terms only once."""
     if len(terms) == 1:
         return terms[0]
-    ratios = [term.as_integer_ratio() for term in terms]
+    return _sum_of_ratios([term.as_integer_ratio() for term in terms])
+
+
+def dot(left: Iterable[Fraction], right: Iterable[Fraction]) -> Fraction:
+    """The sum of the products, reduced to lowest terms only once."""
+    pairs = zip(*(map(Fraction.as_integer_ratio, own) for own in (left, right)), strict=True)
+    return _sum_of_ratios([(a * c, b * d) for (a, b), (c, d) in pairs])
+
+
+def _sum_of_ratios(ratios: Sequence[tuple[int, int]]) -> Fraction:
     scale = math.lcm(*{denominator for _, denominator in ratios})
     return Fraction(sum([numerator * (scale // d) for numerator, d in ratios]), scale)
 

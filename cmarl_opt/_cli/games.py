@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import cmarl_opt
 from cmarl_opt._base.options import count_option
+from cmarl_opt._formats.storage import is_pomdp
 from cmarl_opt._reports.blocks import Table
 from cmarl_opt._reports.wording import game_summary
 
@@ -40,7 +41,8 @@ def models(as_json: options.AsJson = False) -> None:
 
 def convert(
     file: Annotated[
-        str, Argument(metavar="FILE", help="A .dpomdp, .pomdp, .npz or game file, or a model.")
+        str,
+        Argument(metavar="FILE", help="A .dpomdp, .pomdp, .mdp, .npz or game file, or a model."),
     ],
     output: Annotated[
         Path, Option(metavar="GAME", help="Where to write: .json, .json.gz or .npz.")
@@ -59,11 +61,13 @@ def convert(
         ),
     ] = False,
     remember: Annotated[
-        int | None, Option(metavar="K", help="Let each agent see its last K observations.")
+        int | None,
+        Option(metavar="K", help="Keep observations, and let each agent see its last K."),
     ] = None,
 ) -> None:
     """Write a game file from another format, keeping the names."""
     terminal.check_outputs([], output)
+    observations |= remember is not None and is_pomdp(file)
     game = cmarl_opt.load(file, discount=discount, horizon=horizon, observations=observations)
     if remember is not None:
         game = cmarl_opt.with_memory(game, count_option("--remember", remember))

@@ -79,7 +79,7 @@ def with_memory(game: GameSource, length: int) -> Game:
 
     The new states are the histories that can occur, so set any horizon first.
     """
-    return remembering(as_game(game), count_option("length", length))
+    return remembering(as_game(game, "local"), count_option("length", length))
 
 
 def with_clock(game: GameSource, steps: int) -> Game:

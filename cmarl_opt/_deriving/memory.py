@@ -26,7 +26,7 @@ _SEPARATOR = re.compile(r'[>|"]')
 
 def remembering(game: Game, length: int) -> Game:
     """The game in which each agent sees its last `length` observations."""
-    if length == 1 and game.horizon is None:
+    if length == 1 and not game.episodic:
         return game
     try:
         histories = _Histories(game, length)
@@ -41,6 +41,8 @@ def remembering(game: Game, length: int) -> Game:
     pasts, states = np.array(histories.nodes, np.int64).T
     # The last step's moves are never made, so no state is added for them to reach, bar this one.
     beyond = [BEYOND] * (len(histories.next_pasts) < len(names))
+    # A state's name is no label. An agent that recalls whole states sees the new state anyway.
+    labelled = any(agent.observes for agent in game.agents)
     return copied(
         game,
         originals=states,
@@ -48,7 +50,7 @@ def remembering(game: Game, length: int) -> Game:
         next_layers=np.array(histories.next_pasts, np.int64),
         states=names + beyond,
         agents=[
-            replace(agent, observes=(*own, *beyond))
+            agent if labelled and not agent.observes else replace(agent, observes=(*own, *beyond))
             for agent, own in zip(game.agents, labels, strict=True)
         ],
     )
@@ -92,8 +94,8 @@ class _Histories:
         check_entries(self._entries)
         check_limit(self._remembered, notation.MAX_ENTRIES, "remembered observations")
         check_size(len(self.nodes), game.action_counts, len(game.constraints))
-        if game.horizon is not None:
-            check_horizon(game.horizon, len(self.nodes), game.discount)
+        if game.episodic:
+            check_horizon(game.step_count, len(self.nodes), game.discount)
 
 
 def _named(game: Game, histories: _Histories) -> tuple[list[str], list[Sequence[str]]]:

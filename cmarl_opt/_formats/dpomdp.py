@@ -4,31 +4,23 @@ There, an observation is drawn after each move. In a game, what an agent observe
 the state. So the observations are either dropped, or the last joint one becomes part of the state.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from functools import cache
-from itertools import product
-from math import prod
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from cmarl_opt._base import notation
+import numpy as np
+
+from cmarl_opt._base.arrays import Ints, spans
 from cmarl_opt._base.cautions import caution
-from cmarl_opt._base.errors import InputError, located, unknown
-from cmarl_opt._base.limits import check_entries, check_limit, check_size
+from cmarl_opt._base.limits import check_entries, check_size
 from cmarl_opt._model.assembly import assemble, check_timing
-from cmarl_opt._model.distributions import Repairs
+from cmarl_opt._model.coded import starts_of
 from cmarl_opt._model.game import Agent, Game
+from cmarl_opt._model.tables import Moves, Rationals
 
-from .dpomdp_syntax import (
-    JointSpace,
-    Space,
-    Statement,
-    declared_count,
-    numbers,
-    probabilities,
-    statements,
-)
-from .dpomdp_tables import Probabilities, Rewards, Row, uniform
+from .dpomdp_file import PomdpFile
+from .dpomdp_syntax import Statement, numbers
+from .dpomdp_tables import Probabilities, Row
 
 FULLY_OBSERVABLE = (
     "Read as a fully observable game: every agent sees the state, "
@@ -39,31 +31,16 @@ WITH_OBSERVATIONS = (
     "of which each agent observes its own part."
 )
 
-_Value = TypeVar("_Value")
-
-
-class _State(NamedTuple):
-    """A state of the game that keeps the observations."""
-
-    hidden: int
-    """The file's state."""
-    seen: int
-    """The last joint observation, or `_NOTHING_YET`."""
-
-
-_NOTHING_YET = -1
-
 
 class _Layout(NamedTuple):
     """The game's states, and the moves between them."""
 
     names: Sequence[str]
-    hidden: Sequence[int]
+    hidden: Ints
     """[state]: the file's state."""
     observes: Sequence[tuple[str, ...] | None]
     initial: Row
-    moves: dict[int, list[Row]]
-    """[the file's state][joint action]"""
+    moves: Moves
 
 
 def read_dpomdp(
@@ -76,27 +53,26 @@ def read_dpomdp(
     one_agent: bool,
 ) -> Game:
     """The game in `text`, which is in Cassandra's format if `one_agent`."""
-    file = _File(statements(text), one_agent)
+    file = PomdpFile(text, one_agent)
     if discount is None:
         discount = file.read("discount", lambda s: _discount(s, horizon))
-    layout = file.with_observations() if observations else file.fully_observable()
-    rewards = {state: file.expected_rewards(state) for state in layout.moves}
-    joints = file.actions.size
+    observations &= not file.is_mdp
+    layout = _with_observations(file) if observations else _fully_observable(file)
     game = assemble(
         name=name,
-        description=WITH_OBSERVATIONS if observations else FULLY_OBSERVABLE,
+        description="" if file.is_mdp else WITH_OBSERVATIONS if observations else FULLY_OBSERVABLE,
         discount=discount,
         horizon=horizon,
         states=layout.names,
         agents=[
-            Agent(f"agent{own}" if own.isdigit() else own, space.names, observes)
+            Agent(f"agent{own}" if own.isdigit() else own, tuple(space.names), observes)
             for own, space, observes in zip(
                 file.agents, file.actions.spaces, layout.observes, strict=True
             )
         ],
         initial=layout.initial,
-        transitions=_by_cell(layout.moves, layout.hidden, joints),
-        reward=_by_cell(rewards, layout.hidden, joints),
+        transitions=layout.moves,
+        reward=_rewards(file, layout.hidden),
     )
     file.repairs.warn()
     if file.rewards.overlap and not one_agent:
@@ -106,177 +82,86 @@ def read_dpomdp(
                 *file.rewards.overlap
             ),
         )
-    if not observations:
+    if not observations and not file.is_mdp:
         advice = "To keep them, use `convert --observations` or `load(…, observations=True)`."
         caution(f"{FULLY_OBSERVABLE} {advice}")
     return game
 
 
-class _File:
-    """What a file declares, and its three tables."""
-
-    def __init__(self, everything: Iterable[Statement], one_agent: bool) -> None:
-        self.header: dict[str, Statement] = {}
-        self.repairs = Repairs()
-        body = []
-        for statement in everything:
-            if statement.keyword in ("T", "O", "R"):
-                body.append(statement)
-            else:
-                self._declare(statement)
-        if one_agent and "agents" in self.header:
-            raise InputError("a .pomdp has no 'agents:'; end this file's name in .dpomdp")
-
-        self.agents = ("0",) if one_agent else self.read("agents", _agents)
-        self.states = self.read("states", _states)
-        agents, size = None if one_agent else len(self.agents), self.states.size
-        self.actions = self.read("actions", lambda s: _joint_space("action", s, agents, size))
-        self.observations = self.read(
-            "observations", lambda s: _joint_space("observation", s, agents, 1)
-        )
-        self.negated = self.read("values", _are_costs)
-        self.initial = (
-            self.read("start", self._start) if "start" in self.header else uniform(range(size))
-        )
-
-        self.transitions = Probabilities("T", self.states, self.actions, self.states)
-        self.transitions.named_rows["reset"] = self.initial
-        self.emissions = Probabilities("O", self.states, self.actions, self.observations)
-        self.rewards = Rewards(self.transitions, self.emissions)
-        self._fill_tables(body, one_agent)
-
-    def read(self, keyword: str, reader: Callable[[Statement], _Value]) -> _Value:
-        if keyword not in self.header:
-            raise InputError(f"the header has no '{keyword}:'")
-        with located(f"line {self.header[keyword].line}"):
-            return reader(self.header[keyword])
-
-    def expected_rewards(self, state: int) -> list[Fraction]:
-        rewards = [self.rewards.expected(state, a, self.repairs) for a in range(self.actions.size)]
-        return [-cost for cost in rewards] if self.negated else rewards
-
-    def fully_observable(self) -> _Layout:
-        states, joints = range(self.states.size), range(self.actions.size)
-        moves = {s: [self.transitions.row(s, a, self.repairs) for a in joints] for s in states}
-        return _Layout(self.states.names, states, [None] * len(self.agents), self.initial, moves)
-
-    def with_observations(self) -> _Layout:
-        """The pairs of a state and a last joint observation that can be reached."""
-        moves = self._reachable_moves()
-        starts = {_State(state, _NOTHING_YET): p for state, p in self.initial.items()}
-        states = sorted(set(starts).union(*(row for rows in moves.values() for row in rows)))
-        check_size(len(states), [space.size for space in self.actions.spaces])
-        sizes = {hidden: sum(map(len, rows)) for hidden, rows in moves.items()}
-        check_entries(sum(sizes[state.hidden] for state in states))
-        indices = {state: number for number, state in enumerate(states)}
-
-        def numbered(row: dict[_State, Fraction]) -> Row:
-            return {indices[state]: p for state, p in row.items()}
-
-        labels = [self._labels(state.seen) for state in states]
-        return _Layout(
-            names=[
-                f"{self.states.names[state.hidden]} ({', '.join(seen)})"
-                for state, seen in zip(states, labels, strict=True)
-            ],
-            hidden=[state.hidden for state in states],
-            observes=list(zip(*labels, strict=True)),
-            initial=numbered(starts),
-            moves={hidden: list(map(numbered, rows)) for hidden, rows in moves.items()},
-        )
-
-    def _reachable_moves(self) -> dict[int, list[dict[_State, Fraction]]]:
-        """[the file's state][joint action]: the next state and observation, drawn together."""
-        pair = cache(_State)
-        moves: dict[int, list[dict[_State, Fraction]]] = {}
-        waiting, entries = list(self.initial), 0
-        while waiting:
-            if (state := waiting.pop()) in moves:
-                continue
-            moves[state] = []
-            for joint in range(self.actions.size):
-                row = {}
-                for successor, p in self.transitions.row(state, joint, self.repairs).items():
-                    emitted = self.emissions.row(successor, joint, self.repairs)
-                    for seen, q in emitted.items():
-                        row[pair(successor, seen)] = p * q if len(emitted) > 1 else p
-                    waiting.append(successor)
-                moves[state].append(row)
-                entries += len(row)
-                check_entries(entries)
-        return moves
-
-    def _labels(self, seen: int) -> tuple[str, ...]:
-        if seen != _NOTHING_YET:
-            return self.observations.names(seen)
-        # A name in a file has no spaces, so the longer label is always free.
-        taken = any("start" in space.indices for space in self.observations.spaces)
-        return ("start of play" if taken else "start",) * len(self.agents)
-
-    def _declare(self, statement: Statement) -> None:
-        key = statement.keyword.split()[0]
-        if (first := self.header.setdefault(key, statement)) is not statement:
-            raise InputError(f"line {statement.line}: '{key}' was given on line {first.line}")
-
-    def _fill_tables(self, body: Iterable[Statement], one_agent: bool) -> None:
-        tables = {"T": self.transitions, "O": self.emissions}
-        for statement in body:
-            try:
-                keys, data = statement.keys_and_data(one_agent)
-                if statement.keyword == "R":
-                    self.rewards.add(keys, data, statement.line)
-                else:
-                    tables[statement.keyword].add(keys, data)
-            except InputError as error:
-                raise InputError(f"line {statement.line}: {error}") from None
-
-    def _start(self, statement: Statement) -> Row:
-        words, states = statement.words(), self.states
-        if statement.keyword != "start":
-            named = {state for word in words for state in states.select(word)}
-            kept = named if statement.keyword == "start include" else {*range(states.size)} - named
-            if not kept:
-                raise InputError("no state is left to start in")
-            return uniform(sorted(kept))
-        if words == ("uniform",):
-            return uniform(range(states.size))
-        if len(words) == 1 and (states.size > 1 or words[0] in ("0", *states.names)):
-            return uniform(states.one(words))
-        shares = self.repairs.distribution(probabilities(words, states.size))
-        return {state: p for state, p in enumerate(shares) if p}
+def _fully_observable(file: PomdpFile) -> _Layout:
+    states = np.arange(file.states.size)
+    moves = _table(file, file.transitions, _cells(file, states).tolist())
+    return _Layout(file.states.names, states, [None] * len(file.agents), file.initial, moves)
 
 
-def _by_cell(
-    table: dict[int, list[_Value]], hidden: Sequence[int], joints: int
-) -> dict[int, _Value]:
-    return {cell: table[s][a] for cell, (s, a) in enumerate(product(hidden, range(joints)))}
+def _with_observations(file: PomdpFile) -> _Layout:
+    """The pairs of a state and a last joint observation that can be reached.
+
+    A pair's key is state × width + observation + 1, or state × width before any observation.
+    """
+    joints, width = file.actions.size, file.observations.size + 1
+    moves = _table(file, file.transitions, _cells(file, _reachable(file)).tolist())
+    arrivals = moves.successors * joints + moves.cells % joints
+    emissions = _table(file, file.emissions, np.unique(arrivals).tolist())
+    check_entries(int(np.diff(emissions.starts)[arrivals].sum()))
+    emitted, counts = emissions.entries(arrivals)
+    moved = np.repeat(np.arange(len(arrivals)), counts)
+    reached = moves.successors[moved] * width + emissions.successors[emitted] + 1
+    chances = moves.probabilities.take(moved).times(emissions.probabilities.take(emitted))
+
+    first = np.array(list(file.initial)) * width
+    keys = np.union1d(first, reached)
+    check_size(len(keys), [space.size for space in file.actions.spaces])
+    hidden, seen = np.divmod(keys, width)
+    starts, cells = starts_of(counts)[moves.starts], _cells(file, hidden)
+    lengths = np.diff(starts)[cells]
+    check_entries(int(lengths.sum()))
+    entries = spans(starts[cells], lengths)
+
+    labels = [file.observations.parts(o - 1) if o else _first_labels(file) for o in seen.tolist()]
+    pairs = zip(hidden.tolist(), labels, strict=True)
+    return _Layout(
+        [f"{file.states.names[state]} ({', '.join(own)})" for state, own in pairs],
+        hidden,
+        list(zip(*labels, strict=True)),
+        dict(zip(keys.searchsorted(first).tolist(), file.initial.values(), strict=True)),
+        Moves(starts_of(lengths), keys.searchsorted(reached)[entries], chances.take(entries)),
+    )
 
 
-def _agents(statement: Statement) -> tuple[str, ...]:
-    check_limit(declared_count(statement.words()), notation.MAX_AGENTS, "agents")
-    return Space("agent", statement.words()).names
+def _reachable(file: PomdpFile) -> Ints:
+    queue, seen = list(file.initial), set(file.initial)
+    for state in queue:
+        rows = (file.transitions.row(state, a, file.repairs) for a in range(file.actions.size))
+        fresh = set().union(*rows) - seen
+        seen |= fresh
+        queue += fresh
+    return np.array(queue)
 
 
-def _states(statement: Statement) -> Space:
-    check_size(declared_count(statement.words()), [])
-    return Space("state", statement.words())
+def _first_labels(file: PomdpFile) -> tuple[str, ...]:
+    # A name in a file has no spaces, so the longer label is always free.
+    taken = any("start" in space.by_name for space in file.observations.spaces)
+    return ("start of play" if taken else "start",) * len(file.agents)
 
 
-def _joint_space(kind: str, statement: Statement, agents: int | None, states: int) -> JointSpace:
-    """One line per agent; with no `agents`, one list that may run over several lines."""
-    lines = [statement.words()] if agents is None else statement.lines()
-    if agents not in (None, len(lines)):
-        raise InputError(f"expected one line of {kind}s for each of {agents} agents")
-    counts = list(map(declared_count, lines))
-    check_limit(max(states * prod(counts), *counts), notation.MAX_CELLS, f"cells of joint {kind}s")
-    return JointSpace(kind, lines)
+def _cells(file: PomdpFile, states: Ints) -> Ints:
+    return np.ravel(states[:, None] * file.actions.size + np.arange(file.actions.size))
 
 
-def _are_costs(statement: Statement) -> bool:
-    kinds = ("reward", "cost")
-    if (word := " ".join(statement.words())) not in kinds:
-        raise unknown("kind of values", word, kinds)
-    return word == "cost"
+def _table(file: PomdpFile, table: Probabilities, cells: Iterable[int]) -> Moves:
+    """The rows of these cells. The others are never checked, and stay empty."""
+    rows = {cell: table.row(*divmod(cell, file.actions.size), file.repairs) for cell in cells}
+    return Moves.of_rows(rows, file.states.size * file.actions.size)
+
+
+def _rewards(file: PomdpFile, hidden: Ints) -> Rationals:
+    states, positions = np.unique(hidden, return_inverse=True)
+    joints = range(file.actions.size)
+    own = [file.rewards.expected(s, a, file.repairs) for s in states.tolist() for a in joints]
+    return Rationals.of([-cost for cost in own] if file.negated else own).take(
+        _cells(file, positions)
+    )
 
 
 def _discount(statement: Statement, horizon: int | None) -> Fraction:

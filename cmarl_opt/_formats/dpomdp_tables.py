@@ -6,16 +6,17 @@ Entries that no statement sets are 0, and a later statement overrides an earlier
 from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from cmarl_opt._base.errors import InputError, brief
+from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._base.limits import check_entries
-from cmarl_opt._base.numbers import ONE, ZERO
+from cmarl_opt._base.numbers import ONE, ZERO, dot, total
 from cmarl_opt._model.distributions import Repairs
 
-from .dpomdp_syntax import JointSpace, Space, Words, numbers, probabilities
+from .dpomdp_syntax import Axis, JointSpace, Space, Words, numbers, probabilities, signed
 
 Row = dict[int, Fraction]
 """The entries of a distribution that are not 0."""
@@ -27,26 +28,28 @@ _Pattern = tuple[int | None, int | None]
 class Probabilities:
     """T or O: a distribution over `outcomes` for each state and joint action."""
 
-    def __init__(
-        self, keyword: str, states: Space, actions: JointSpace, outcomes: Space | JointSpace
-    ) -> None:
+    def __init__(self, keyword: str, states: Space, actions: JointSpace, outcomes: Axis) -> None:
         self.states, self.actions, self.outcomes = states, actions, outcomes
+        self.axes: Sequence[Axis] = (actions, states, outcomes)
         self.place = "T, in state" if keyword == "T" else "O, on reaching state"
         self.named_rows: dict[str, Row] = {}
         """Words that may stand for a row, beside `uniform`."""
         self._rows: dict[tuple[int, int], Row] = defaultdict(dict)
         self._valid: dict[tuple[int, int], Row] = {}
+        self._exact: set[tuple[int, ...]] = set()
+        """The rows that are known to sum to 1, by the identities of their numbers."""
+        self._single = cache(lambda data: probabilities(data, 1)[0])
         self._entries = 0
 
-    def add(self, keys: Sequence[Words], data: Words) -> None:
+    def add(self, keys: Sequence[Words], data: Words, _line: int) -> None:
         if len(keys) > 3:
             raise InputError("too many colons")
-        joints = self.actions.one(keys[0])
-        states = self.states.one(keys[1]) if len(keys) > 1 else range(self.states.size)
+        joints = self.actions.select(keys[0])
+        states = self.states.select(keys[1]) if len(keys) > 1 else range(self.states.size)
         if len(keys) < 3:
             self._set_rows(states, joints, self._listed(data, whole_matrix=len(keys) == 1))
             return
-        targets, (p,) = self.outcomes.one(keys[2]), probabilities(data, 1)
+        targets, p = self.outcomes.select(keys[2]), self._single(data)
         if len(targets) == self.outcomes.size:
             self._set_rows(states, joints, [dict.fromkeys(targets, p) if p else {}])
             return
@@ -62,12 +65,16 @@ class Probabilities:
         if key not in self._valid:
             given = self._rows[key]
             support = sorted(filter(given.get, given))
-            try:
-                shares = repairs.distribution([given[outcome] for outcome in support])
-            except InputError as error:
-                action = ", ".join(map(brief, self.actions.names(joint)))
-                place = f"{self.place} {brief(self.states.names[state])}, action ({action})"
-                raise InputError(f"{place}: {error}") from None
+            shares: Sequence[Fraction] = [given[outcome] for outcome in support]
+            if (same := tuple(map(id, shares))) not in self._exact:
+                if shares and total(shares) == 1:
+                    self._exact.add(same)
+                else:
+                    action = ", ".join(map(brief, self.actions.parts(joint)))
+                    with located(
+                        f"{self.place} {brief(self.states.names[state])}, action ({action})"
+                    ):
+                        shares = repairs.distribution(shares)
             self._valid[key] = dict(zip(support, shares, strict=True))
         return self._valid[key]
 
@@ -119,18 +126,18 @@ class Rewards:
         self._by_observation: set[_Pattern] = set()
         self._entries = 0
         states = transitions.states
-        self._axes = (transitions.actions, states, states, emissions.outcomes)
+        self.axes: Sequence[Axis] = (transitions.actions, states, states, emissions.outcomes)
 
     def add(self, keys: Sequence[Words], data: Words, line: int) -> None:
-        if not 2 <= len(keys) <= 4:
+        if len(keys) > 4:
             raise InputError("expected R: action : state : next state : observation : reward")
         named: list[Sequence[int | None]] = [
-            (None,) if len(chosen := axis.one(key)) == axis.size else chosen
-            for axis, key in zip(self._axes, keys, strict=False)
+            (None,) if len(chosen := axis.select(key)) == axis.size else chosen
+            for axis, key in zip(self.axes, keys, strict=False)
         ]
-        if len(keys) == 2 and len(data) == 1:  # the second dialect, R: a : s : r
+        if len(keys) == 2 and len(signed(data)) == 1:  # the second dialect, R: a : s : r
             named += [(None,), (None,)]
-        listed = [range(axis.size) for axis in self._axes[len(named) :]]
+        listed = [range(axis.size) for axis in self.axes[len(named) :]]
         values = numbers(data, prod(map(len, listed)))
         self._entries += prod(map(len, named)) * len(values)
         check_entries(self._entries)
@@ -153,10 +160,10 @@ class Rewards:
             if not by_observation:
                 return self._latest(tables, successor, None)
             row = self.emissions.row(successor, joint, repairs)
-            return sum((p * self._latest(tables, successor, o) for o, p in row.items()), ZERO)
+            return dot(row.values(), (self._latest(tables, successor, o) for o in row))
 
         row = self.transitions.row(state, joint, repairs)
-        return sum((p * r for successor, p in row.items() if (r := given(successor))), ZERO)
+        return dot(row.values(), map(given, row))
 
     def _latest(
         self, tables: Sequence[dict[_Pattern, _Entry]], successor: int | None, seen: int | None

@@ -6,7 +6,7 @@ refused.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -93,3 +93,17 @@ class Names:
             f"{brief(given[indexed.index(None)])} is a name and {brief(given[named.index(None)])} "
             f"is an index; give every {self.noun} by name, as text"
         )
+
+
+def written_as_indices(words: Iterable[tuple[Names, str, int]]) -> bool:
+    """Whether the whole numbers in a text are indices, given each word with its kind and line."""
+    only: dict[bool, str] = {}
+    for names, word, line in words:
+        if is_whole(word) and (index := 0 <= int(word) < len(names)) != (word in names.by_name):
+            only.setdefault(index, f"the {names.noun} {word} on line {line}")
+    if len(only) == 2:
+        raise InputError(
+            f"{only[False]} can only be a name, and {only[True]} only an index; a file's numbers "
+            "must be all names or all indices, so use one kind, or names that are not numbers"
+        )
+    return True in only

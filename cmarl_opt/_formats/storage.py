@@ -19,7 +19,7 @@ from .npz import read_npz, write_npz
 GameSource = Game | PathLike
 """A game, the path of a game file, or the name of a catalogue model."""
 
-_POMDP_ENDINGS = (".dpomdp", ".pomdp")
+_POMDP_ENDINGS = (".dpomdp", ".pomdp", ".mdp")
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the catalogue inside the package; a checkout has it alongside.
 _CATALOGUE = _PACKAGE / "_models" if (_PACKAGE / "_models").is_dir() else _PACKAGE.parent / "models"
@@ -37,7 +37,7 @@ def load(
     horizon: int | None = None,
     observations: bool = False,
 ) -> Game:
-    """Read a `.json`, `.npz`, `.dpomdp` or `.pomdp` file, or a catalogue model.
+    """Read a `.json`, `.npz`, `.dpomdp`, `.pomdp` or `.mdp` file, or a catalogue model.
 
     A text file may be compressed, with `.gz` added to its name. `discount` and `horizon` override
     the file's own. With `observations`, the last joint observation of a `.dpomdp` or `.pomdp`
@@ -48,7 +48,7 @@ def load(
     steps = None if horizon is None else count_option("horizon", horizon)
     path = _find(source)
     name, ending = short_name(path), _ending(path)
-    with located(source):
+    with located(source), without_collection():
         if ending in _POMDP_ENDINGS:
             return read_dpomdp(
                 read_text(path),
@@ -56,13 +56,12 @@ def load(
                 discount=override,
                 horizon=steps,
                 observations=observations,
-                one_agent=ending == ".pomdp",
+                one_agent=ending != ".dpomdp",
             )
         if ending == ".npz":
             game = read_npz(path, name=name, discount=override, horizon=steps)
         else:
-            with without_collection():
-                game = read_game(_document(path), name=name, discount=override, horizon=steps)
+            game = read_game(_document(path), name=name, discount=override, horizon=steps)
         if observations and not any(agent.observes for agent in game.agents):
             raise InputError("has no observations to keep")
         return game
@@ -94,7 +93,7 @@ def as_space(source: GameSource, policies: Policies | None) -> PolicySpace:
 
 def is_pomdp(source: GameSource) -> bool:
     """Whether this is a file whose observations are dropped unless they are asked for."""
-    return isinstance(source, str | os.PathLike) and _ending(Path(source)) in (".dpomdp", ".pomdp")
+    return isinstance(source, str | os.PathLike) and _ending(Path(source)) in _POMDP_ENDINGS
 
 
 def short_name(path: PathLike) -> str:
@@ -119,7 +118,7 @@ def _document(path: Path) -> object:
             raise
         raise InputError(
             f"the ending {brief(_ending(path))} is not one that is read; "
-            "give a .json, .npz, .dpomdp or .pomdp file"
+            "give a .json, .npz, .dpomdp, .pomdp or .mdp file"
         ) from None
 
 

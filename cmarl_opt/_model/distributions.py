@@ -29,8 +29,8 @@ _FEWEST_DIGITS = 3
 class Repairs:
     """Makes distributions sum to exactly 1, and keeps count for a single warning."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, tolerance: Fraction = TOLERANCE) -> None:
+        self.tolerance, self.count = tolerance, 0
         self.largest = ZERO
 
     def distribution(self, numbers: Sequence[Any]) -> Sequence[Fraction]:
@@ -76,10 +76,10 @@ class Repairs:
             row = [max(entry, ZERO) for entry in row]
         if (found := total(row)) != 1:
             missing = 1 - found
-            if abs(missing) > TOLERANCE and not _is_rounding(abs(missing), row, epsilon):
+            if abs(missing) > self.tolerance and not _is_rounding(abs(missing), row, epsilon):
                 raise InputError(
                     f"the probabilities sum to {decimal_text(found)}; "
-                    "make them sum to 1, within 1e-6"
+                    f"make them sum to 1, within {decimal_text(self.tolerance)}"
                 )
             change, row = max(change, abs(missing)), list(row)
             row[row.index(max(row))] += missing
