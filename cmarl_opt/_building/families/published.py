@@ -63,7 +63,8 @@ def energy_marketplace(agents: int = 2, budget: Number = 16, *, discount: Number
     return from_functions(
         name="energy-marketplace",
         description="Suppliers choose how much energy to feed in, under a budget on the total. "
-        "Parameters from Jordan, Barakat and He.",
+        "Parameters from Jordan, Barakat and He; the reward is their game's potential, not what "
+        "a supplier earns.",
         states=levels,
         actions=team("supplier", agents, levels),
         transition=transition,
