@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
@@ -47,8 +50,9 @@ def test_toy_text_parts_make_a_team_with_constraints_on_outcomes():
 
 
 @pytest.mark.parametrize("source", ["radio-channel", small("unavailable")])
-def test_the_environment_passes_pettingzoos_own_tests(source):
-    parallel_api_test(cmarl_opt.to_pettingzoo(source), num_cycles=300)
+@pytest.mark.parametrize("flat", [False, True])
+def test_the_environment_passes_pettingzoos_own_tests(source, flat):
+    parallel_api_test(cmarl_opt.to_pettingzoo(source, flat=flat), num_cycles=300)
     parallel_seed_test(lambda: cmarl_opt.to_pettingzoo("radio-channel"))
 
 
@@ -93,3 +97,60 @@ def test_a_callable_is_tabulated_from_probabilities_actions_or_samples():
     assert (
         cmarl_opt.tabulate("example1", lambda *_: next(draws), samples=4) == (((0.75, 0.25),),) * 2
     )
+
+
+def trajectory(env, seed=None):
+    env.reset(seed=seed)
+    return tuple((env.step(dict.fromkeys(env.agents, 0)), int(env.state()))[1] for _ in range(60))
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_copies_draw_independently_unless_they_are_given_one_seed(seed):
+    env = cmarl_opt.to_pettingzoo("energy-marketplace")
+    env.reset(seed=seed)
+    stored = pickle.dumps(env)
+    copies = [env, pickle.loads(stored), pickle.loads(stored), copy.deepcopy(env)]
+    assert len({trajectory(own) for own in copies}) == 4
+    assert len({trajectory(own, seed=1) for own in copies}) == 1
+
+
+def test_infos_are_flat_numbers_with_the_same_keys_from_reset_on():
+    env = cmarl_opt.to_pettingzoo("pollution-tax")
+    assert env.reset(seed=0)[1] == {"factory0": {"spending": 0}, "factory1": {"spending": 0}}
+    infos = env.step({"factory0": 0, "factory1": 1})[4]
+    assert infos == {"factory0": {"spending": 2}, "factory1": {"spending": 0}}
+    assert copy.deepcopy(infos)["factory0"]["signals"] == {"spending": 2}
+
+
+def test_a_flat_observation_is_one_vector_of_one_length_for_all_agents():
+    game = cmarl_opt.with_observations("pollution-tax", {"factory0": ["air", "air"]})
+    env = cmarl_opt.to_pettingzoo(cmarl_opt.with_horizon(game, 2), policies="local", flat=True)
+    env.reset(seed=0)
+    seen, _, _, _, infos = env.step({"factory0": 1, "factory1": 1})
+    assert [own.tolist() for own in seen.values()] == [[1, 0, 0, 1, 0], [0, 1, 0, 1, 0]]
+    assert env.observation_space("factory0") == env.observation_space("factory1")
+    assert seen["factory1"] in env.observation_space("factory1")
+    assert infos["factory0"]["action_mask"].tolist() == [1, 1]
+    assert infos["factory0"]["signals"] == {"spending": 0}
+
+
+@pytest.mark.parametrize(
+    ("reward", "cost", "steps"),
+    [({1: 1}, {}, 2), ({0: 1}, {2: 1}, 3), ({0: 1}, {4: 1}, None), ({3: [1, -1]}, {}, None)],
+)
+def test_an_episode_is_terminated_once_nothing_can_be_paid(reward, cost, steps):
+    """Play runs through 0, 1 and 2, and then goes to and fro between 3 and 4."""
+    game = cmarl_opt.from_functions(
+        states=range(5),
+        actions={"a": [0], "b": [0]},
+        transition=lambda state, _: {state + 1 if state < 4 else 3: 1},
+        reward=lambda state, _: reward.get(state, 0),
+        constraints=[cmarl_opt.at_most(1, lambda state, _: cost.get(state, 0))] * bool(cost),
+        discount=0.99,
+        initial={0: 1},
+    )
+    env, ends = cmarl_opt.to_pettingzoo(game, max_steps=9), []
+    env.reset()
+    while env.agents:
+        ends.append(env.step({"a": 0, "b": 0})[2]["a"])
+    assert ends == ([False] * (steps - 1) + [True] if steps else [False] * 9)

@@ -9,9 +9,9 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.errors import InputError, brief, needing_extra
 from cmarl_opt._base.options import count_option
-from cmarl_opt._formats.storage import GameSource, as_game
-from cmarl_opt._model.game import Game, Signal
-from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._formats.storage import GameSource, as_space
+from cmarl_opt._model.game import Agent, Game, Signal
+from cmarl_opt._model.policy_class import Policies
 from cmarl_opt._model.tables import floats
 
 from .observer import Observer
@@ -21,55 +21,66 @@ with needing_extra("rl"):
     from pettingzoo import ParallelEnv
 
 _NEGLIGIBLE_TAIL = 1e-6
+_MASK = "action_mask"
 
 
 def to_pettingzoo(
-    game: GameSource, *, policies: Policies = (), max_steps: int | None = None
+    game: GameSource, *, policies: Policies = (), max_steps: int | None = None, flat: bool = False
 ) -> "GameEnv":
     """The game as a `ParallelEnv` that shows each agent what a policy of the class may use.
 
     An agent observes {"observation": an index, "action_mask": its available actions}. The index is
     the state's, or with `policies="local"` that of its own observation; `env.labels[agent]` names
-    them. With a horizon there is also a "step", unless the class is `stationary`.
+    them. With a horizon there is also a "step", unless the class is `stationary`. With `flat` it
+    observes one vector, with a 1 for the index and a 1 for the step, and the mask is in its info.
 
-    `infos[agent]["signals"]` maps each constraint's name to that agent's signal. Rewards and
-    signals are not discounted, and their means over the agents are the team's. An episode is
-    terminated at the horizon. It is truncated after `max_steps`; by default, if there is no
-    horizon, once the discount has fallen under 1e-6.
+    `infos[agent]` maps each constraint's name to that agent's signal. Rewards and signals are not
+    discounted, and their means over the agents are the team's. An episode is terminated at the
+    horizon, and once no reward or signal can ever follow. It is truncated after `max_steps`; by
+    default, if there is no horizon, once the discount has fallen under 1e-6.
     """
-    space = PolicySpace(as_game(game), policies)
-    return GameEnv(space, None if max_steps is None else count_option("max_steps", max_steps))
+    limit = None if max_steps is None else count_option("max_steps", max_steps)
+    return GameEnv(Observer(as_space(game, policies), flat), limit)
+
+
+class Info(dict[str, Any]):
+    """Flat numbers, which is all that TorchRL takes. `info["signals"]` gives just the signals."""
+
+    def __missing__(self, key: str) -> dict[str, float]:
+        if key != "signals":
+            raise KeyError(key)
+        return {name: value for name, value in self.items() if isinstance(value, float)}
 
 
 class GameEnv(ParallelEnv):  # type: ignore[misc]
-    def __init__(self, space: PolicySpace, max_steps: int | None) -> None:
-        game = self.game = space.game
-        self._observer = Observer(space)
+    def __init__(self, observer: Observer, max_steps: int | None) -> None:
+        game = self.game = observer.game
+        if observer.flat and any(c.name == _MASK for c in game.constraints):
+            raise InputError(f"a constraint named {_MASK!r} would hide the mask; rename it")
+        self._observer = observer
         self.max_steps = max_steps or game.horizon or _effective_horizon(game)
         self.metadata = {"name": game.name, "render_modes": []}
         self.render_mode = None
         self.possible_agents = [agent.name for agent in game.agents]
         self.agents: list[str] = []
-        observations = zip(self.possible_agents, self._observer.observations, strict=True)
+        observations = zip(self.possible_agents, observer.observations, strict=True)
         self.labels = {agent: own.labels for agent, own in observations}
         self.state_space: Any = spaces.Discrete(len(game.states))
         self.action_spaces: Any = {a.name: spaces.Discrete(len(a.actions)) for a in game.agents}
-        steps = spaces.Discrete((game.horizon or 0) + 1)
-        timed: Any = {"step": steps} if self._observer.shows_step else {}
-        self.observation_spaces = {
-            a.name: spaces.Dict(
-                observation=spaces.Discrete(len(self.labels[a.name])),
-                action_mask=spaces.MultiBinary(len(a.actions)),
-                **timed,
-            )
-            for a in game.agents
-        }
+        self.observation_spaces = {a.name: self._observation_space(a) for a in game.agents}
         self._rewards = self._shares(game.reward)
         self._signals = {c.name: self._shares(c.signal) for c in game.constraints}
+        self._idle = game.idle_states
         self._chances = game.transitions.probabilities.floats()
         self._start = np.array([s for s, _ in game.initial]), floats(p for _, p in game.initial)
         self._random = np.random.default_rng()
         self._state = self._time = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Trainers copy one environment many times, so a copy must not repeat our draws."""
+        vars(self).update(state)
+        if type(self._random) is np.random.Generator:
+            self._random = np.random.default_rng()
 
     def observation_space(self, agent: str) -> Any:
         return self.observation_spaces[agent]
@@ -87,7 +98,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             self._random = np.random.default_rng(seed)
         self.agents, self._time = list(self.possible_agents), 0
         self._state = self._draw(*self._start)
-        return self._observations(), {agent: {} for agent in self.agents}
+        return self._observations(), self._infos(None)
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         if not self.agents:
@@ -97,17 +108,13 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         self._state = self._draw(moves.successors[entries], self._chances[entries])
         self._time += 1
 
-        agents, ended = self.agents, self._time == self.game.horizon
+        agents = self.agents
+        ended = self._time == self.game.horizon or bool(self._idle[self._state])
         cut = self._time >= self.max_steps and not ended
-        signals = {name: table[cell].tolist() for name, table in self._signals.items()}
-        infos = {
-            agent: {"signals": {name: own[m] for name, own in signals.items()}}
-            for m, agent in enumerate(agents)
-        }
         rewards = dict(zip(agents, self._rewards[cell].tolist(), strict=True))
         self.agents = [] if ended or cut else agents
         terminations, truncations = dict.fromkeys(agents, ended), dict.fromkeys(agents, cut)
-        return self._observations(), rewards, terminations, truncations, infos
+        return self._observations(), rewards, terminations, truncations, self._infos(cell)
 
     def _cell(self, actions: Mapping[str, Any]) -> int:
         if not isinstance(actions, Mapping):
@@ -130,8 +137,29 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             for m, agent in enumerate(self.possible_agents)
         }
 
+    def _infos(self, cell: int | None) -> dict[str, Info]:
+        """Before any step every signal is 0, since trainers learn the keys from `reset`."""
+        infos = {agent: Info() for agent in self.possible_agents}
+        for m, info in enumerate(infos.values()):
+            for name, table in self._signals.items():
+                info[name] = 0.0 if cell is None else float(table[cell, m])
+            if self._observer.flat:
+                info[_MASK] = self._observer.mask(m, self._state)
+        return infos
+
+    def _observation_space(self, agent: Agent) -> Any:
+        if self._observer.flat:
+            return spaces.Box(0, 1, (self._observer.vector_length,), np.float32)
+        steps = spaces.Discrete(self.game.step_count + 1)
+        timed: Any = {"step": steps} if self._observer.shows_step else {}
+        return spaces.Dict(
+            observation=spaces.Discrete(len(self.labels[agent.name])),
+            action_mask=spaces.MultiBinary(len(agent.actions)),
+            **timed,
+        )
+
     def _draw(self, states: Ints, chances: Floats) -> int:
-        return int(states[chances[:-1].cumsum().searchsorted(self._random.random(), "right")])
+        return int(self._random.choice(states, p=chances))
 
     def _shares(self, signal: Signal) -> Floats:
         """[cell, agent]"""
