@@ -899,13 +899,32 @@ class Digits:
         """[i]: the entries i of all vectors, side by side."""
         if len(vectors) == 1:
             return vectors[0]
-        shifts = [*self.shifts, self.bits]
-        return [sum(map(lshift, own, shifts)) if any(own) else 0 for own in zip(*vectors)]
+        return [sum(map(lshift, own, self.shifts)) if any(own) else 0 for own in zip(*vectors)]
 
     def read(self, numbers: list[int], place: int) -> list[int]:
         """The integers at one place, in numbers to which `halves` was added."""
         shift, mask, half = self.shifts[place], self.mask, self.half
         return [(n >> shift & mask) - half for n in numbers]
+
+    def top_plus_maxima(self, numbers: list[int], groups: int) -> list[int]:
+        """For numbers to which `halves` was added: the integer above the digits, plus for each
+        group the greatest of 0 and its digits. Place i belongs to group i mod `groups`.
+
+        `size` must also cover a difference of two digits, and a sum of one from each group.
+        """
+        bits, mask, last, layer = self.bits, self.mask, self.width - 1, groups * self.width
+        signs = self.halves & (1 << layer) - 1
+
+        def positive_parts(numbers: Iterable[int]) -> list[int]:
+            # A digit that is not negative has its highest bit. That selects the bits below it.
+            return [n & (own := n & signs) - (own >> last) for n in numbers]
+
+        best = positive_parts(numbers)
+        for shift in range(layer, bits, layer or 1):
+            gains = positive_parts([(n >> shift) - most for n, most in zip(numbers, best)])
+            best = list(map(add, best, gains))
+        # Modulo b − 1, a number in base b is the sum of its digits.
+        return [(n >> bits) + most % mask for n, most in zip(numbers, best)]
 
 
 def harmless(game: Game, leaf: Leaf, base: Fraction, upper: Bound) -> int:
@@ -1008,55 +1027,64 @@ class Maxima:
 
             g_j(x,c) = γ Σ_y P(y|x,c) G_j(y) − G_j(x) − Σ_{m plays j at x} h_m(x).
 
-        u enters d_1 just as a column of G_j enters g_j. So the columns go as digits below u.
+        The best θ is a corner θ_v of row j's box. So each g_j·(θ_v − θ_0) goes in a digit of its
+        own, below d_1 + Σ h·c + Σ g_j·θ_0. All are linear in u, G and h, and one pass finds them.
         """
-        game, policies, leaf = self.game, self.policies, without_first_actions(leaf)
-        bottom = game.discount.denominator
+        game, policies, bottom = self.game, self.policies, self.game.discount.denominator
         box_scale = common_denominator({box.scale for box in leaf.boxes.values()})
         played = {x: policies.boxes_at(leaf.boxes, x) for x in policies.counted}
         units = {x: self.tables[x].scale * prod([b.scale for b in played[x]]) for x in played}
+        thetas = {row: corners(rescaled(box, box_scale)) for row, (box, _) in leaf.slopes.items()}
+        columns = [column for _, own in leaf.slopes.values() for column in own]
 
-        columns: list[list[int]] = []  # Those of all slopes, but for the first actions.
-        places: dict[int, range] = {}  # {row: where its columns are among them}
-        for row, (_, own_columns) in leaf.slopes.items():
-            places[row] = range(len(columns), len(columns) + len(own_columns) - 1)
-            columns += own_columns[1:]
         # With H the largest |G| or |h|, |g| ≤ (γ + 1 + agents)·H. It is held times a point's unit.
         H = max(map(abs, chain([0], *columns, *chain(*leaf.prices))))
-        size = (2 + game.agent_count) * H * bottom * max(units.values())
-        tuples = sum([prod([len(corners(box)) for box in boxes]) for boxes in played.values()])
-        weight = 1 + len(columns) * size.bit_length() // 16384  # A long term counts as several.
-        count = max(tuples, len(policies.points)) * (len(columns) + 1) * weight
-        within(count, MAX_SLOPE_TERMS, "slope terms (corner tuples × columns of slopes)")
-        digits = Digits(len(columns), size)
-        packed = digits.pack([*columns, leaf.potential])
-        operands = policies.operands([w << digits.bits for w in leaf.weights], packed)
+        size = 2 * (2 + game.agent_count) * H * bottom * box_scale * max(units.values())
+        layers = max(map(len, thetas.values()), default=1) - 1
+        tuples = sum([prod(map(len, map(corners, boxes))) for boxes in played.values()])
+        count = layers * len(thetas)
+        weight = 1 + count * size.bit_length() // 16384  # A long term counts as several.
+        terms = max(tuples, len(policies.points)) * (count + 1) * weight
+        within(terms, MAX_SLOPE_TERMS, "slope terms (corner tuples × corners of sloped rows)")
+        digits = Digits(count, size * len(thetas))
 
-        results: list[int] = []  # [point and corner tuple]: d_1 + Σ h·c, above the digits of g.
+        spread: dict[int, list[int]] = {}  # [row][action]: θ_0, above each θ_v − θ_0
+        for j, (row, (first, *others)) in enumerate(thetas.items()):
+            shifts = digits.shifts[j :: len(thetas)]
+            spread[row] = [
+                (p << digits.bits) + sum([(theta[a] - p) << s for theta, s in zip(others, shifts)])
+                for a, p in enumerate(first)
+            ]
+        top = box_scale << digits.bits
+        factors = [top, *chain(*spread.values())]
+        packed = [sum(map(mul, factors, own)) for own in zip(leaf.potential, *columns)]
+        operands = policies.operands([w * top for w in leaf.weights], packed)
+        prices = [list(zip(*own)) for own in leaf.prices]  # [agent][x][action]
+
+        results: list[int] = []  # [point and corner tuple]
         spans = []
         for x, boxes in played.items():
-            table, z, own, unsloped = self.tables[x], operands[policies.steps[x]], packed[x], 0
-            values = [sum(map(mul, numbers, pick(z))) for pick, numbers in policies.terms[x]]
-            values = [values[i] for i in table.form_of]
-            if leaf.prices:
-                prices = [[column[x] for column in own_columns] for own_columns in leaf.prices]
-                factor = table.scale * bottom << digits.bits
-                values = [v + factor * h for v, h in zip(values, outer_sum(prices))]
-                for row, (box, h) in prices_by_row(policies, x, boxes, prices).items():
-                    if row in places:
-                        own += sum([p << digits.shifts[i] for p, i in zip(h[1:], places[row])])
-                    else:  # Then g_j = −h, whatever the corners.
-                        (most,) = greatest_means([[-p] for p in h], box)
-                        unsloped += most * (box_scale // box.scale)
+            table, z, own = self.tables[x], operands[policies.steps[x]], packed[x]
+            paid, unsloped = [], dict[int, tuple[Box, Sequence[int]]]()
+            for rows, box, h in zip(policies.rows, boxes, [by_point[x] for by_point in prices]):
+                paid.append([n * table.scale * bottom * top for n in h])
+                if (row := rows[x]) in spread:
+                    own += sum(map(mul, spread[row], h))
+                elif any(h):
+                    unsloped[row] = (
+                        box,
+                        list(map(add, unsloped[row][1], h)) if row in unsloped else h,
+                    )
+            for box, total in unsloped.values():  # There g_j = −Σ h, whatever the corners.
+                own += min([dot(theta, total) for theta in corners(box)]) * (top // box.scale)
+            by_form = [sum(map(mul, numbers, pick(z))) for pick, numbers in policies.terms[x]]
+            by_joint = map(by_form.__getitem__, table.form_of)
+            values = list(map(add, by_joint, outer_sum(paid)) if paid else by_joint)
             rest, first = digits.halves - own * units[x] * bottom, len(results)
             results += [mean + rest for mean in corner_means(values, boxes)]
-            spans.append((first, len(results), unsloped * units[x] * bottom, units[x] * box_scale))
-
-        d = [(result >> digits.bits) * box_scale for result in results]
-        for row, (box, _) in leaf.slopes.items():
-            g = [[0] * len(results), *(digits.read(results, i) for i in places[row])]
-            d = list(map(add, d, greatest_means(g, rescaled(box, box_scale))))
-        return largest((max(d[i:j]) + unsloped, unit) for i, j, unsloped, unit in spans)
+            spans.append((first, len(results), units[x] * box_scale))
+        d = digits.top_plus_maxima(results, len(thetas))
+        return largest((max(d[i:j]), unit) for i, j, unit in spans)
 
 
 def greatest_mean(table: StateTable, values: list[int], boxes: list[Box]) -> Ratio:
@@ -1064,35 +1092,6 @@ def greatest_mean(table: StateTable, values: list[int], boxes: list[Box]) -> Rat
     means, count = corner_means([values[i] for i in table.form_of], boxes[1:]), len(boxes[0].lo)
     best = max(greatest_means([means[a::count] for a in range(count)], boxes[0]))
     return best, table.scale * prod([box.scale for box in boxes])
-
-
-def without_first_actions(leaf: Leaf) -> Leaf:
-    """A leaf with the same d, whose slopes and prices are 0 for each first action.
-
-    Rows sum to 1. So a number taken from all entries of G_j(x) can be added to u(x), and one taken
-    from all entries of h_m(x) cancels between h_m·c_m and g_j·θ.
-    """
-
-    def relative(columns: list[list[int]]) -> list[list[int]]:
-        return [list(map(sub, c, columns[0])) for c in columns] if any(columns[0]) else columns
-
-    first_columns = [columns[0] for _, columns in leaf.slopes.values()]
-    return leaf._replace(
-        potential=list(map(sum, zip(leaf.potential, *first_columns, strict=True))),
-        slopes={row: (box, relative(columns)) for row, (box, columns) in leaf.slopes.items()},
-        prices=list(map(relative, leaf.prices)),
-    )
-
-
-def prices_by_row(
-    policies: PolicyClass, point: int, boxes: list[Box], prices: list[list[int]]
-) -> dict[int, tuple[Box, list[int]]]:
-    """{row j: its box, and the sum of h_m over the agents that play j at this point}"""
-    totals: dict[int, tuple[Box, list[int]]] = {}
-    for rows, box, h in zip(policies.rows, boxes, prices, strict=True):
-        row = rows[point]
-        totals[row] = box, list(map(add, totals[row][1], h)) if row in totals else h
-    return totals
 
 
 def dot(left: Iterable[int], right: Iterable[int]) -> int:
@@ -1135,9 +1134,12 @@ def largest(ratios: Iterable[Ratio]) -> Ratio:
     return best, its_denominator
 
 
-def outer_sum(parts: Iterable[Iterable[int]]) -> list[int]:
+def outer_sum(parts: Iterable[Sequence[int]]) -> list[int]:
     """The sum of one entry from each part, for every choice, with the last part running fastest."""
-    return list(map(sum, product(*parts)))
+    sums = [0]
+    for part in parts:
+        sums = [earlier + more for earlier in sums for more in part]
+    return sums
 
 
 # 4. Boxes
