@@ -1,6 +1,7 @@
 """A game from plain functions over named states and actions."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import compress, islice, product
 from typing import Any, TypeVar
@@ -12,13 +13,15 @@ from cmarl_opt._base.errors import InputError, brief, located, unknown
 from cmarl_opt._base.limits import check_entries, check_size
 from cmarl_opt._base.numbers import ZERO, Number, epsilon, number, rational
 from cmarl_opt._base.options import count_option
-from cmarl_opt._model.assembly import assemble, available_cells, cell_name, check_timing
+from cmarl_opt._base.progress import progress_line
+from cmarl_opt._model.assembly import BEYOND, assemble, available_cells, cell_name, check_timing
 from cmarl_opt._model.coded import Coded
 from cmarl_opt._model.game import Agent, Entry, Game
 from cmarl_opt._model.tables import Moves, exact
 
 from .arguments import check_function
-from .limit import Limit, tabulated, warn_if_zero
+from .discovery import Discovery
+from .limit import Limit, listed_limits, tabulated, warn_if_zero
 from .observations import Observations, observing
 
 SignalFunction = Callable[[Any, tuple[Any, ...]], Any]
@@ -29,7 +32,7 @@ _Value = TypeVar("_Value")
 
 def from_functions(
     *,
-    states: Iterable[Hashable],
+    states: Iterable[Hashable] | None = None,
     actions: Mapping[str, Iterable[Hashable]],
     transition: Callable[[Any, tuple[Any, ...]], Mapping[Any, Number]],
     reward: SignalFunction,
@@ -48,23 +51,40 @@ def from_functions(
     name to its actions. `transition(state, joint)` returns {next state: probability}; `reward` and
     the constraints' signals return a number, or one per agent. `available(state, agent, action)`
     may remove actions. `observations` maps an agent's name to a function from the state to the
-    label that it sees. With a `horizon`, an episode has that many steps.
+    label that it sees. With a `horizon`, an episode has that many steps. Without `states`, they
+    are those that play can reach from `initial`.
     """
     if not isinstance(actions, Mapping):
         raise InputError(f"actions: expected {{agent's name: its actions}}, not {brief(actions)}")
     if available is not None:
         with located("available"):
             check_function(available, "state", "agent", "action")
-    state_list = _listed("states", states, notation.MAX_STATES)
-    if len(set(map(str, state_list))) > len(set(state_list)):
-        raise InputError("states: two are equal but are written differently, as 1 and 1.0 are")
     choices = [
         _listed(f"actions of agent {brief(agent)}", own, notation.MAX_CELLS)
         for agent, own in actions.items()
     ]
     if not choices:
         raise InputError("agents: there must be at least one")
-    check_size(len(state_list), list(map(len, choices)))
+    limits, counts, cut_short = listed_limits(constraints), list(map(len, choices)), False
+    if states is None:
+
+        def offered(state: Any) -> list[list[Hashable]]:
+            return [
+                [action for action in own if not available or available(state, agent, action)]
+                for agent, own in zip(actions, choices, strict=True)
+            ]
+
+        check_size(1, counts, len(limits))
+        _, horizon = timing(discount, horizon, 1)
+        with located("transition"):
+            check_function(transition, "state", "joint action")
+        found = Discovery(initial, transition, offered, (counts, len(limits)), horizon)
+        states, initial, transition = found.states, found.initial, found.transition
+        cut_short = found.cut_short
+    state_list = _listed("states", states, notation.MAX_STATES)
+    if len(set(map(str, state_list))) > len(set(state_list)):
+        raise InputError("states: two are equal but are written differently, as 1 and 1.0 are")
+    check_size(len(state_list), counts, len(limits))
     discount, horizon = timing(discount, horizon, len(state_list))
     unavailable = {
         (s, m, a)
@@ -73,7 +93,10 @@ def from_functions(
         for a, action in enumerate(choices[m])
         if available and not available(state, agent, action)
     }
-    cells = Cells(state_list, list(actions), choices, unavailable)
+    cells = Cells(state_list, list(actions), choices, unavailable, beyond=cut_short)
+    agents = observing(cells.agents, state_list, observations)
+    if cut_short:
+        agents = tuple(replace(a, observes=a.observes and (*a.observes, BEYOND)) for a in agents)
     with located("initial"):
         support, shares = cells.distribution(initial)
         start = exact(shares, lambda i: f"state {brief(cells.state_names[support[i]])}")
@@ -86,11 +109,11 @@ def from_functions(
         description=description,
         discount=discount,
         states=cells.state_names,
-        agents=observing(cells.agents, state_list, observations),
+        agents=agents,
         initial=dict(zip(support, start, strict=True)),
         transitions=moves,
         reward=rewards,
-        constraints=tabulated(constraints, cells.constraint),
+        constraints=tabulated(limits, cells.constraint),
         unavailable=unavailable,
         horizon=horizon,
         epsilon=max(rounding, epsilon(shares)),
@@ -107,7 +130,10 @@ def timing(discount: Number, horizon: int | None, states: int) -> tuple[Fraction
 
 
 class Cells:
-    """Tabulates functions over the available cells."""
+    """Tabulates functions over the available cells.
+
+    With `beyond` there is one more state, past the horizon, of which no function is told.
+    """
 
     def __init__(
         self,
@@ -115,14 +141,17 @@ class Cells:
         agents: Sequence[str],
         actions: Sequence[Sequence[Hashable]],
         unavailable: Iterable[tuple[int, int, int]],
+        *,
+        beyond: bool = False,
     ) -> None:
         self.states, self.joints = states, list(product(*actions))
-        self.state_names = list(map(str, states))
+        listed = [*states, BEYOND] if beyond else states
+        self.state_names = list(map(str, listed))
         self.agents = [
             Agent(str(n), tuple(map(str, a))) for n, a in zip(agents, actions, strict=True)
         ]
         self._available = available_cells(self.state_names, self.agents, unavailable)
-        self._indices = {state: index for index, state in enumerate(states)}
+        self._indices = {state: index for index, state in enumerate(listed)}
 
     def signal(self, function: SignalFunction) -> Coded[Entry]:
         entries: list[Entry] = [ZERO]
@@ -135,7 +164,7 @@ class Cells:
             return known[key]
 
         codes = np.zeros(len(self._available), np.int64)
-        codes[self._available] = self._table(function, code)
+        codes[self._available] = self._table("signal", function, code, 0)
         return Coded(entries, codes)
 
     def suspect_signal(self, what: str, function: SignalFunction) -> Coded[Entry]:
@@ -160,7 +189,8 @@ class Cells:
             check_entries(len(numbers))
             return len(support)
 
-        cells = np.repeat(np.flatnonzero(self._available), self._table(transition, length))
+        lengths = self._table("transition", transition, length, {BEYOND: 1})
+        cells = np.repeat(np.flatnonzero(self._available), lengths)
         table = exact(numbers, lambda i: cell_name(self.state_names, self.agents, int(cells[i])))
         moves = Moves.of_entries(cells, np.array(successors, np.int64), table, len(self._available))
         return moves, epsilon(numbers)
@@ -182,16 +212,25 @@ class Cells:
             f"unknown state {state!r:.60}; it is not equal to the state {meant!r:.60}"
         )
 
-    def _table(self, function: SignalFunction, read: Callable[[Any], _Value]) -> list[_Value]:
+    def _table(
+        self, what: str, function: SignalFunction, read: Callable[[Any], _Value], beyond: object
+    ) -> list[_Value]:
         check_function(function, "state", "joint action")
         table: list[_Value] = []
+        count = np.count_nonzero(self._available)
+
+        def progress() -> str:
+            return f"{len(table):,} of {count:,} cells"
+
         try:
-            for state, joint in compress(product(self.states, self.joints), self._available):
-                table.append(read(function(state, joint)))
+            with progress_line(f"tabulating a {what}") as report:
+                for state, joint in compress(product(self.states, self.joints), self._available):
+                    table.append(read(function(state, joint)))
+                    report(progress)
         except InputError as error:
             cell = int(np.flatnonzero(self._available)[len(table)])
             raise InputError(f"{cell_name(self.state_names, self.agents, cell)}: {error}") from None
-        return table
+        return table + [read(beyond) for _ in range(count - len(table))]
 
 
 def entry(value: Any, agents: int) -> Entry:
