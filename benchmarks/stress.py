@@ -89,7 +89,7 @@ def false_findings(
         claimed_value=value if true_claim else value + size / 100,
         time_limit=seconds,
     )
-    if not audit.value <= value <= audit.value + audit.width:
+    if value not in audit.evaluation.bounds:
         yield "the value is wrong"
     if audit.evaluation.decided and audit.feasible != feasible:
         yield "feasibility is wrong"

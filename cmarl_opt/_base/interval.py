@@ -42,7 +42,7 @@ class Interval:
 
     def outward(self) -> tuple[str, str]:
         """Both ends as decimals, rounded outward, with digits enough to show the width."""
-        return self._rounded(fewest=6 if 0 < self.width < math.inf else 10)
+        return self.rounded(fewest=6 if 0 < self.width < math.inf else 10)
 
     def __float__(self) -> float:
         """The midpoint; NaN if there is none."""
@@ -60,19 +60,20 @@ class Interval:
         return f"[{lower}, {_formatted(self.upper, spec, ROUND_CEILING)}]"
 
     def __str__(self) -> str:
-        return self._exact_text(10) if self.exact else "[{}, {}]".format(*self.outward())
+        return self.leading_digits(10) if self.exact else "[{}, {}]".format(*self.outward())
 
     def __repr__(self) -> str:
         return f"Interval({self})"
 
-    def _rounded(self, fewest: int) -> tuple[str, str]:
+    def rounded(self, fewest: int) -> tuple[str, str]:
+        """`outward`, with at least so many digits."""
         digits = fewest
         if isinstance(width := self.width, Fraction) and width:
             size = Fraction(max(-self.lower, self.upper)) / width
             digits = min(max(math.ceil(math.log10(math.ceil(size))) + 2, fewest), 80)
         return decimal_text(self.lower, "down", digits), decimal_text(self.upper, "up", digits)
 
-    def _exact_text(self, digits: int) -> str:
+    def leading_digits(self, digits: int) -> str:
         """The one value: in full if that is short, or else its first digits and three dots."""
         if isinstance(self.lower, float) or not short_text(self.lower).startswith("≈"):
             return short_text(self.lower)

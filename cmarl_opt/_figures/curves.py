@@ -41,7 +41,7 @@ def learning_curves(result: Audited | Mapping[str, Audited]) -> Figure:
             panel.set_xlim(left - 1, right + 1)
     for panel in axes[1:]:
         panel.axhline(0, color="0.6", linewidth=0.6, zorder=0)
-    return finish(figure, curves._first.game.name)
+    return finish(figure, curves.reference.game.name)
 
 
 def _draw(axes: list[Axes], name: str, curves: LearningCurves, colour: str) -> None:
@@ -60,7 +60,7 @@ def _draw(axes: list[Axes], name: str, curves: LearningCurves, colour: str) -> N
         label = f"lowest to highest of {len(own)} runs"
         axes[0].fill([], [], color="0.5", alpha=0.25, linewidth=0, zorder=5, **keyed(label))
     if math.isfinite(height := level(optimum)):
-        first = curves._first
+        first = curves.reference
         known = "optimum" if first.settled else "best known"
         label = f"{known} over {class_name(first.policies, first.game.horizon)}"
         axes[0].axhline(height, color=colour, linestyle="--", linewidth=1.2, **keyed(label))

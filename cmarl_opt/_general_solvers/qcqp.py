@@ -51,7 +51,7 @@ class QcqpResult(Reportable):
     seconds: float
     policy: Policy | None
     evaluation: Evaluation | None
-    policies: tuple[str, ...] = ()
+    policies: tuple[str, ...]
 
     @property
     def finished(self) -> bool:

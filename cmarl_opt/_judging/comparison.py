@@ -1,7 +1,7 @@
 """The outcome of `compare`, and its tables."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import groupby
 from typing import Any
@@ -60,7 +60,7 @@ class Comparison(Reportable):
     qcqp: QcqpResult | None
     advantage_gaps: tuple[Interval, ...]
     runs: tuple[Run, ...]
-    left_out: dict[str, str] = field(default_factory=dict, kw_only=True)
+    left_out: dict[str, str]
     """The algorithms that cannot stay within the class, each with the reason."""
 
     def floors(

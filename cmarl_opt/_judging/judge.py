@@ -9,7 +9,7 @@ from typing import Any
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.errors import CertificateError, located
 from cmarl_opt._base.interval import Interval
-from cmarl_opt._base.numbers import ZERO, Number
+from cmarl_opt._base.numbers import Number
 from cmarl_opt._base.options import non_negative, tolerance_option
 from cmarl_opt._formats.nested import LevelNames, opened
 from cmarl_opt._model.chain import Chain
@@ -92,17 +92,12 @@ class Judge:
         gains = self._gains(candidate, evaluation, suboptimality, budget) if candidate else ()
         audit = Audit(
             game=self.game,
-            loosened_by=max(self.slacks, default=ZERO),
-            feasible=evaluation.feasible,
-            value=evaluation.value,
-            constraints=evaluation.constraints,
+            evaluation=evaluation,
             optimum=proved.optimum,
             suboptimality=suboptimality,
             correlations=correlations,
             gains=tuple(gains),
-            findings=(),
             settled=self.scale.settles(proved.optimum) and evaluation.decided,
-            width=evaluation.width,
             policies=self.space.words,
             departures=departures,
             loosenings=self.slacks,

@@ -1,12 +1,12 @@
 """The outcome of auditing one policy."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import Any, Literal
 
 from cmarl_opt._base.interval import Interval
-from cmarl_opt._base.numbers import ZERO, exact_text, short_text
+from cmarl_opt._base.numbers import exact_text, short_text
 from cmarl_opt._model.evaluation import ConstraintValue, Evaluation
 from cmarl_opt._model.game import Game
 from cmarl_opt._reports.blocks import Block, Reportable, Table
@@ -43,35 +43,36 @@ class Audit(Reportable):
     """A policy's standing in `game`, whose limits are loosened if a slack was asked for."""
 
     game: Game
-    loosened_by: Fraction
-    """The most by which a limit was loosened."""
-    feasible: bool
-    """Whether every limit is proved to be met."""
-    value: Fraction
-    constraints: tuple[ConstraintValue, ...]
+    policies: tuple[str, ...]
+    """The words that name the class of `optimum`."""
+    loosenings: tuple[Fraction, ...]
+    """By how much each limit was loosened."""
+    evaluation: Evaluation
     optimum: Interval
     suboptimality: Interval
     """optimum − value. It is negative only for a policy that is infeasible or outside the class."""
     correlations: dict[str, Fraction]
     """For each visited state where a joint table is no product: its distance from one."""
+    departures: tuple[str, ...]
+    """Where an independent policy leaves the class."""
     gains: tuple[Interval, ...]
     """What each agent gains by its best feasible change alone, within the class; −inf if it has
     none. Empty if the policy is outside the class, or is shared."""
-    findings: tuple[Finding, ...]
     settled: bool
     """Whether the optimum is known to the tolerance, and feasibility is decided."""
-    width: Fraction = field(default=ZERO, kw_only=True)
-    """How much greater than `value` the true value may be; 0 if it is exact."""
-    policies: tuple[str, ...] = field(default=(), kw_only=True)
-    """The words that name the class of `optimum`."""
-    departures: tuple[str, ...] = field(default=(), kw_only=True)
-    """Where an independent policy leaves that class."""
-    loosenings: tuple[Fraction, ...] = field(default=(), kw_only=True)
-    """By how much each limit was loosened."""
+    findings: tuple[Finding, ...] = ()
 
     @property
-    def evaluation(self) -> Evaluation:
-        return Evaluation(self.value, self.constraints, width=self.width)
+    def feasible(self) -> bool:
+        return self.evaluation.feasible
+
+    @property
+    def value(self) -> Fraction:
+        return self.evaluation.value
+
+    @property
+    def constraints(self) -> tuple[ConstraintValue, ...]:
+        return self.evaluation.constraints
 
     @property
     def in_class(self) -> bool:
@@ -82,7 +83,6 @@ class Audit(Reportable):
         return self.evaluation.to_json() | {
             "policies": list(self.policies),
             "in_class": self.in_class,
-            "loosened_by": exact_text(self.loosened_by),
             "loosenings": list(map(exact_text, self.loosenings)),
             "optimum": self.optimum.to_json(),
             "suboptimality": self.suboptimality.to_json(),
@@ -96,7 +96,7 @@ class Audit(Reportable):
         evaluation = self.evaluation
         verdict = "feasible" if self.feasible else "infeasible"
         verdict = verdict if evaluation.decided else "too near a limit to tell if it is feasible"
-        yield f"The policy is {verdict}{self._loosening()}."
+        yield f"The policy is {verdict}{self.loosening_clause}."
         figures = [evaluation.bounds, self.optimum, self.suboptimality]
         names = ["value", "optimum", "optimum − value"]
         yield Table(["", ""], list(zip(names, figures, strict=True)))
@@ -114,11 +114,12 @@ class Audit(Reportable):
         if self.optimum.width and not self.settled and evaluation.decided:
             yield "The optimum is not known to the tolerance, but its bounds are proved."
 
-    def _loosening(self) -> str:
+    @property
+    def loosening_clause(self) -> str:
         if len(set(self.loosenings)) > 1:
             pairs = zip(self.constraints, self.loosenings, strict=True)
             amounts = (f"{c.name} by {short_text(amount)}" for c, amount in pairs if amount)
             return f", with limits loosened: {', '.join(amounts)}"
-        if self.loosened_by:
-            return f", with every limit loosened by {short_text(self.loosened_by)}"
+        if any(self.loosenings):
+            return f", with every limit loosened by {short_text(self.loosenings[0])}"
         return ""

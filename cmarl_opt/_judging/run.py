@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
-from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,24 +40,11 @@ class _GivenRun(NamedTuple):
     steps: Ints
 
 
-def _class_as_policies(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let `policies=` name the class, as it does elsewhere, once the run is given by position."""
-
-    @wraps(function)
-    def either_way(*arguments: Any, **options: Any) -> Any:
-        if len(arguments) > 1 and "policies" in options and "policy_class" not in options:
-            options["policy_class"] = options.pop("policies")
-        return function(*arguments, **options)
-
-    return either_way
-
-
-@_class_as_policies
 def audit_run(
     game: GameSource,
-    policies: RunSource | Mapping[Any, RunSource],
+    runs: RunSource | Mapping[Any, RunSource],
     *,
-    policy_class: Policies = (),
+    policies: Policies = (),
     steps: Iterable[int] | Mapping[Any, Iterable[int]] | None = None,
     kind: Kind = "probabilities",
     per: Per | None = None,
@@ -71,23 +57,22 @@ def audit_run(
 
     One run gives a `RunAudit`. A dict of runs, by seed or by name, gives `LearningCurves`. `steps`
     has the step count of each policy, for all runs or as a dict like theirs; a file may hold them
-    under "steps". `audit_run(game, run, policies="local")` names the class, as `policy_class`
-    does. The other options are those of `audit`.
+    under "steps". The other options are those of `audit`.
     """
     game = as_game(game)
-    several = isinstance(policies, Mapping)
-    runs = _read_runs(game, policies, steps) if several else {"": _read_run(game, policies, steps)}
+    several = isinstance(runs, Mapping)
+    given = _read_runs(game, runs, steps) if several else {"": _read_run(game, runs, steps)}
     budget = Budget(seconds_option(time_limit))
-    judge = Judge(game, policy_class, slack, tol)
+    judge = Judge(game, policies, slack, tol)
     screen = Screen(judge, PolicyReader(judge.space, kind, per))
     with budget.interruptible():
         traces, screening = {}, budget.part(0.4)
-        for done, (name, run) in enumerate(runs.items()):
+        for done, (name, run) in enumerate(given.items()):
             with located(f"run {brief(name)}") if several else nullcontext():
-                traces[name] = _trace(screen, run, screening.part(1 / (len(runs) - done)))
+                traces[name] = _trace(screen, run, screening.part(1 / (len(given) - done)))
         proved, audits = judge.prove(certificate, budget.part(0.7)), {}
-        for done, (name, run) in enumerate(runs.items()):
-            part = budget.part(1 / (len(runs) - done))
+        for done, (name, run) in enumerate(given.items()):
+            part = budget.part(1 / (len(given) - done))
             audits[name] = _audited(screen, run, traces[name], proved, part)
     return LearningCurves(audits) if several else audits[""]
 
@@ -156,7 +141,7 @@ def _read_run(game: Game, source: Any, steps: Any) -> _GivenRun:
             stored, own_steps = stored_run(game, source)
         iterates, steps = list(stored), own_steps if steps is None else steps
     else:  # A generator may reuse its arrays.
-        iterates = [deepcopy(policy) for policy in _iterable("policies", source)]
+        iterates = [deepcopy(policy) for policy in _iterable("runs", source)]
     if steps is None:
         return _GivenRun(iterates, np.arange(len(iterates)))
     counts = [count_option("steps", _whole(plain(step)), 0) for step in _listed("steps", steps)]

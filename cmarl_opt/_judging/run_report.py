@@ -1,7 +1,7 @@
 """The outcome of auditing one run, or several."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class RunAudit(Reportable):
     last: Audit
     best_feasible: Audit | None
     trace: Trace
-    skipped: int = field(default=0, kw_only=True)
+    skipped: int
     """How many iterates the time limit, or Ctrl-C, left unscreened."""
 
     @property
@@ -78,11 +78,11 @@ class RunAudit(Reportable):
             "Suboptimality is optimum − value. The average is the mean of the iterates' values. "
             "Earning it takes a shared coin, so it can be feasible when no iterate is."
         )
-        yield from self._caveats("The run")
+        yield from self.caveats("The run")
         yield "The last iterate follows."
         yield from self.last.blocks()
 
-    def _caveats(self, name: str) -> Iterator[str]:
+    def caveats(self, name: str) -> Iterator[str]:
         if self.skipped:
             yield f"{name} has {counted(self.skipped, 'iterate')} that there was no time to screen."
         if self.last.policies and (outside := int((~self.trace.in_class).sum())):
@@ -97,7 +97,7 @@ class LearningCurves(Reportable):
 
     @property
     def optimum(self) -> Interval:
-        return self._first.optimum
+        return self.reference.optimum
 
     @property
     def settled(self) -> bool:
@@ -115,7 +115,7 @@ class LearningCurves(Reportable):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "policies": list(self._first.policies),
+            "policies": list(self.reference.policies),
             "optimum": self.optimum.to_json(),
             "runs": [{"name": name} | run.to_json() for name, run in self.runs.items()],
             "steps": self.steps.tolist(),
@@ -134,7 +134,8 @@ class LearningCurves(Reportable):
         return _in_print(self._endings(), self.optimum)
 
     @property
-    def _first(self) -> Audit:
+    def reference(self) -> Audit:
+        """One audit, for what all have in common: the game, the class and the optimum."""
         return next(iter(self.runs.values())).last
 
     @property
@@ -164,9 +165,9 @@ class LearningCurves(Reportable):
         return Table(["step", *QUANTITIES], rows)
 
     def blocks(self) -> Iterator[Block]:
-        policies = class_name(self._first.policies, self._first.game.horizon)
+        policies = class_name(self.reference.policies, self.reference.game.horizon)
         yield (
-            f"{counted(len(self.runs), 'run')}{self._first._loosening()}. The optimum over "
+            f"{counted(len(self.runs), 'run')}{self.reference.loosening_clause}. The optimum over "
             f"{policies} is {cell_text(self.optimum)}; suboptimality is optimum − value."
         )
         yield "Each run's last checkpoint, and the value of its best feasible one:"
@@ -174,7 +175,7 @@ class LearningCurves(Reportable):
         yield "The mean over the runs, then (lowest, highest), in floating point:"
         yield self._progress()
         for name, run in self.runs.items():
-            yield from run._caveats(f"Run {name}")
+            yield from run.caveats(f"Run {name}")
 
 
 def _in_print(table: Table, optimum: Interval) -> str:

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -44,9 +44,9 @@ class Trace:
     average_value: float
     average_violation: float
     """By how much the mean of the values misses a limit. The mean of `violations` is no less."""
-    steps: Ints = field(kw_only=True)
+    steps: Ints
     """[iterate]: the step count of each; by default its number in the run."""
-    in_class: Flags = field(kw_only=True)
+    in_class: Flags
     """[iterate], in floating point."""
 
     def to_json(self) -> dict[str, Any]:

@@ -53,13 +53,13 @@ def _spelt(character: str) -> str:
 
 def _interval_text(interval: Interval) -> str:
     if interval.exact:
-        text, decimal = interval._exact_text(_DIGITS), decimal_text(interval.lower)
+        text, decimal = interval.leading_digits(_DIGITS), decimal_text(interval.lower)
         return decimal if len(decimal) < len(text) and Fraction(decimal) == interval.lower else text
     for digits in range(_DIGITS, _FEWEST_DIGITS - 1, -1):
         ends = {decimal_text(end, digits=digits) for end in (interval.lower, interval.upper)}
         if len(ends) == 1:
             return f"≈{ends.pop()}"
-    return "[{}, {}]".format(*interval._rounded(fewest=3 if interval.width < math.inf else 5))
+    return "[{}, {}]".format(*interval.rounded(fewest=3 if interval.width < math.inf else 5))
 
 
 def _in_ascii(error: UnicodeError) -> tuple[str, int]:
