@@ -25,6 +25,9 @@ def audit(
         Literal["state", "observation"] | None,
         Option(help="What a table's rows are for, if both would fit."),
     ] = None,
+    default_action: Annotated[
+        str | None, Option(metavar="ACTION", help="Play this where the policy has no row.")
+    ] = None,
     run: Annotated[bool, Option("--run", help="Each file holds a sequence of policies.")] = False,
     steps: Annotated[
         str | None, Option(metavar="N1,N2,…", help="With --run: the step count of each policy.")
@@ -57,6 +60,7 @@ def audit(
         "policies": policies,
         "kind": kind,
         "per": per,
+        "default_action": default_action,
         "slack": _slack(slack),
         "certificate": certificate,
         "tol": tol,

@@ -246,6 +246,6 @@ def _checked(result: object) -> Comparison:
 
 def _title(result: Comparison, start: str) -> str:
     game, words = result.result.game, result.result.policies
-    steps = f" over {game.horizon:,} steps" if game.horizon else ""
+    steps = f" over {game.horizon:,} steps" if game.episodic else ""
     policies = f" ({', '.join(words)})" * bool(words)
     return f"{game.name}{steps}{policies}, from the start “{start}”"

@@ -53,7 +53,7 @@ def keyed(label: str) -> dict[str, Any]:
 
 
 def reward_label(game: Game) -> str:
-    return "total reward" if game.discount == 1 else "discounted reward"
+    return "discounted reward" if game.discounted else "total reward"
 
 
 def level(claim: Interval | None) -> float:

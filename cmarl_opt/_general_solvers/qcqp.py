@@ -19,10 +19,10 @@ from cmarl_opt._base.errors import InputError, RepairWarning, brief
 from cmarl_opt._base.numbers import Number, decimal_text
 from cmarl_opt._base.options import non_negative, seconds_option
 from cmarl_opt._formats.policy_reader import read_product
-from cmarl_opt._formats.storage import GameSource, as_game, save
+from cmarl_opt._formats.storage import GameSource, as_space, save
 from cmarl_opt._model.evaluation import Evaluation
 from cmarl_opt._model.game import Game
-from cmarl_opt._model.policy import Policy, presented
+from cmarl_opt._model.policy import ByState, Policy, presented
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 from cmarl_opt._proof.evaluator import Evaluator
 from cmarl_opt._reports.blocks import Block, Reportable, Table
@@ -100,7 +100,7 @@ def qcqp(
     `tol` is the absolute gap at which the first three stop. Ipopt finds a local optimum only.
     `time_limit` covers building the model and solving it, but not loading Pyomo.
     """
-    space = PolicySpace(as_game(game), policies)
+    space = as_space(game, policies)
     gap = float(non_negative("tolerance", tol))
     return solved_qcqp(space, Budget(seconds_option(time_limit)), solver=solver, form=form, gap=gap)
 
@@ -123,7 +123,7 @@ def solved_qcqp(
     policy = evaluation = None
     if answer.get("value") is not None:
         with warnings.catch_warnings(action="ignore", category=RepairWarning):
-            policy = read_product(space, answer["policy"])
+            policy = read_product(space, ByState(answer["policy"]))
         seconds = max(_SHARE_TO_EVALUATE * budget.time_limit, _SECONDS_OF_GRACE)
         evaluation = Evaluator(space.game).evaluate(policy, Budget(seconds, budget))
     return QcqpResult(

@@ -26,7 +26,7 @@ from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.options import path_option
 from cmarl_opt._formats.files import PathLike, replacing
-from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 
 from .tables import Form, SolverTables, as_distributions, check_form
@@ -42,9 +42,11 @@ def qcqp_model(game: GameSource, *, form: Form = "occupation", policies: Policie
     The bilinear form adds `policy[state, agent, action]`, and so does any class of `policies`.
     With a horizon, step t's state s has the index t × states + s, if it can be reached.
     """
-    space = PolicySpace(as_game(game), policies)
+    space = as_space(game, policies)
     check_form(form)
-    return built_model(space, form, SolverTables.of(space.game, every_state=not space.game.horizon))
+    return built_model(
+        space, form, SolverTables.of(space.game, every_state=not space.game.episodic)
+    )
 
 
 def built_model(space: PolicySpace, form: Form, view: SolverTables) -> Any:

@@ -94,10 +94,8 @@ def relax(game: GameSource, *, time_limit: float | None = None) -> Relaxation:
     errors = occupation.sum(axis=1) * np.abs(policy - independent).sum(axis=1)
     correlated = np.unique(view.points[errors > _CORRELATED] % len(game.states))
     occupation = view.everywhere(occupation)
-    available = np.tile((np.diff(game.transitions.starts) > 0), game.horizon or 1).reshape(
-        occupation.shape
-    )
-    shape = (*filter(None, [game.horizon]), len(game.states), game.joint_count)
+    available = np.tile(game.transitions.available, game.step_count).reshape(occupation.shape)
+    shape = (*game.point_shape, game.joint_count)
     return Relaxation(
         game,
         "optimal",

@@ -22,7 +22,7 @@ class SolverTables(NamedTuple):
     @classmethod
     def of(cls, game: Game, *, every_state: bool = False) -> "SolverTables":
         """The tables on the points that can be reached, or on `every_state`."""
-        if game.horizon is None and float(game.discount) == 1:
+        if not game.suits_floats:
             raise InputError("the discount is too near 1 for floating point")
         points = np.arange(len(game.states)) if every_state else game.reachable_points
         unscaled = [0] * (len(game.constraints) + 1)

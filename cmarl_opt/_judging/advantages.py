@@ -128,9 +128,8 @@ def _gap(game: Game, tables: FloatGame, k: int, budget: Budget) -> AdvantageGap:
         abs(row[joint] - sum(map(getitem, local, game.joint_actions[joint])))
         for joint in np.flatnonzero(tables.available[point])
     )
-    step, state = divmod(point, len(game.states))
-    place = game.states[state], step if game.horizon else None
-    return AdvantageGap(Interval(lower, upper), presented(game, policy), *place)
+    step, state = game.step_and_state(point)
+    return AdvantageGap(Interval(lower, upper), presented(game, policy), game.states[state], step)
 
 
 def _climb(

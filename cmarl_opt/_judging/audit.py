@@ -10,8 +10,8 @@ from cmarl_opt._base.numbers import Number, rational
 from cmarl_opt._base.options import non_negative, seconds_option
 from cmarl_opt._formats.policy_layout import Per
 from cmarl_opt._formats.policy_reader import Kind, PolicyReader
-from cmarl_opt._formats.storage import GameSource, as_game
-from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._formats.storage import GameSource, as_space
+from cmarl_opt._model.policy_class import Policies
 from cmarl_opt._solving.dual import checked_multipliers
 from cmarl_opt._solving.verify import CertificateSource
 
@@ -27,6 +27,7 @@ def audit(
     policies: Policies = (),
     kind: Kind = "probabilities",
     per: Per | None = None,
+    default_action: Any = None,
     slack: Slack = 0,
     certificate: CertificateSource | None = None,
     multipliers: Iterable[Number] | None = None,
@@ -41,15 +42,15 @@ def audit(
     `policy[agent][state][action]` probabilities or logits, `policy[agent][state]` actions, or a
     joint table `policy[state][joint action]`. An agent's table may have a row per observation
     instead; `per` says which, where both would fit. With a horizon, the step may come before the
-    state.
+    state. Where the policy goes but has no row, it plays `default_action`: one, or one per agent.
 
     With `slack`, the policy is judged in the game whose limits are loosened by that much: one
     number, or one per constraint. A `certificate` for that game and class spares solving it.
     `multipliers` and `claimed_value` are checked if given. `time_limit` is for the whole call.
     """
-    space = PolicySpace(as_game(game), policies)
+    space = as_space(game, policies)
     budget = Budget(seconds_option(time_limit))
-    exact = PolicyReader(space, kind, per).read(policy)
+    exact = PolicyReader(space, kind, per, default_action).read(policy)
     weights = None if multipliers is None else checked_multipliers(space.game, multipliers)
     cap = None if multiplier_cap is None else non_negative("multiplier cap", multiplier_cap)
     if cap is not None and weights is None:
@@ -57,7 +58,7 @@ def audit(
     with located("claimed value"):
         claim = None if claimed_value is None else rational(claimed_value)
 
-    judge = Judge(space.game, space.words, slack, tol)
+    judge = Judge(space, slack, tol)
     with budget.interruptible():
         evaluation = judge.evaluate(exact, budget.part(0.25))
         proved = judge.prove(certificate, budget.part(0.7), exact if evaluation.feasible else None)

@@ -14,7 +14,7 @@ from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._base.numbers import Number
 from cmarl_opt._base.options import callback_option, count_option, seconds_option
 from cmarl_opt._formats.policy_reader import PolicyReader
-from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._general_solvers.qcqp import solved_qcqp
 from cmarl_opt._general_solvers.relaxation import relax
 from cmarl_opt._learning.algorithms import (
@@ -69,9 +69,9 @@ def compare(
     A `qcqp_time_limit` of 0 leaves out the QCQP, as does a `time_limit` too short to start its
     solver. `progress` is told (runs done, runs in all).
     """
-    game, budget = as_game(game), Budget(seconds_option(time_limit))
-    judge = Judge(game, policies, 0, tol)
-    space, screen = judge.space, Screen(judge, PolicyReader(judge.space))
+    space, budget = as_space(game, policies), Budget(seconds_option(time_limit))
+    game, judge = space.game, Judge(space, 0, tol)
+    screen = Screen(judge, PolicyReader(space, per="state"))
     tables = learners_game(space)
     steps = _default_steps(game) if steps is None else count_option("steps", steps)
     chosen, left_out = _algorithms(space, algorithms)

@@ -17,7 +17,7 @@ from cmarl_opt._model.evaluation import Evaluation
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.membership import Membership
 from cmarl_opt._model.policy import JointPolicy, Policy, correlation
-from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._model.reductions import against, loosened
 from cmarl_opt._proof.evaluator import Evaluator
 from cmarl_opt._reports.wording import point_name
@@ -39,12 +39,12 @@ reading this one so many times; for a best response, that for each step of the h
 
 
 class Judge:
-    def __init__(self, game: Game, policies: Policies, slack: Slack, tol: Number | None) -> None:
-        self.slacks = _slacks(game, slack)
-        self.game = loosened(game, self.slacks)
-        self.space = PolicySpace(self.game, policies)
+    def __init__(self, space: PolicySpace, slack: Slack, tol: Number | None) -> None:
+        self.slacks = _slacks(space.game, slack)
+        self.game = loosened(space.game, self.slacks)
+        self.space = PolicySpace(self.game, space.words)
         self.asked = tolerance_option(tol)
-        self.scale = Scale(game, self.asked)
+        self.scale = Scale(self.game, self.asked)
         self.membership = Membership(self.space)
         reading = Budget(math.inf)
         self.evaluator = Evaluator(self.game)
@@ -123,7 +123,7 @@ class Judge:
         nothing_left = suboptimality.upper == -math.inf or (
             evaluation.feasible and suboptimality.upper <= self.scale.width(evaluation.bounds)
         )
-        least = self._least_solve * (self.game.horizon or 1)
+        least = self._least_solve * self.game.step_count
         for m in range(agents):
             best, part = Interval(-math.inf, math.inf), budget.part(1 / (agents - m))
             if not nothing_left and not part.over and part.remaining > least:

@@ -21,7 +21,7 @@ from cmarl_opt._formats.nested import plain
 from cmarl_opt._formats.policy_file import stored_run
 from cmarl_opt._formats.policy_layout import Per
 from cmarl_opt._formats.policy_reader import Kind, PolicyReader
-from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy_class import Policies
 from cmarl_opt._solving.result import Verified
@@ -48,6 +48,7 @@ def audit_run(
     steps: Iterable[int] | Mapping[Any, Iterable[int]] | None = None,
     kind: Kind = "probabilities",
     per: Per | None = None,
+    default_action: Any = None,
     slack: Slack = 0,
     certificate: CertificateSource | None = None,
     tol: Number | None = None,
@@ -59,12 +60,13 @@ def audit_run(
     has the step count of each policy, for all runs or as a dict like theirs; a file may hold them
     under "steps". The other options are those of `audit`.
     """
-    game = as_game(game)
+    space = as_space(game, policies)
+    game = space.game
     several = isinstance(runs, Mapping)
     given = _read_runs(game, runs, steps) if several else {"": _read_run(game, runs, steps)}
     budget = Budget(seconds_option(time_limit))
-    judge = Judge(game, policies, slack, tol)
-    screen = Screen(judge, PolicyReader(judge.space, kind, per))
+    judge = Judge(space, slack, tol)
+    screen = Screen(judge, PolicyReader(judge.space, kind, per, default_action))
     with budget.interruptible():
         traces, screening = {}, budget.part(0.4)
         for done, (name, run) in enumerate(given.items()):
@@ -98,6 +100,7 @@ def screener(
     policies: Policies = (),
     kind: Kind = "probabilities",
     per: Per | None = None,
+    default_action: Any = None,
     slack: Slack = 0,
     certificate: CertificateSource | None = None,
     tol: Number | None = None,
@@ -107,8 +110,8 @@ def screener(
 
     The options are those of `audit`.
     """
-    judge, budget = Judge(as_game(game), policies, slack, tol), Budget(seconds_option(time_limit))
-    screen = Screen(judge, PolicyReader(judge.space, kind, per))
+    judge, budget = Judge(as_space(game, policies), slack, tol), Budget(seconds_option(time_limit))
+    screen = Screen(judge, PolicyReader(judge.space, kind, per, default_action))
     with budget.interruptible():
         optimum = judge.prove(certificate, budget).optimum
 

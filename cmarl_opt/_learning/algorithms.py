@@ -12,9 +12,10 @@ from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.options import count_option
 from cmarl_opt._formats.nested import plain
-from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.floats import FloatGame, collected, normalised
-from cmarl_opt._model.policy_class import Policies, PolicyClass, PolicySpace
+from cmarl_opt._model.policy import ByState
+from cmarl_opt._model.policy_class import Policies, PolicyClass
 
 from .ties import learners_game, starting_tables
 
@@ -34,15 +35,13 @@ def run(
 
     With `policies`, a built-in algorithm stays within that class, or is refused if it cannot.
     """
-    space, steps = PolicySpace(as_game(game), policies), count_option("steps", steps)
+    space, steps = as_space(game, policies), count_option("steps", steps)
     if reason := obstacle(algorithm, space.policy_class):
         raise InputError(f"this algorithm cannot stay within {','.join(space.words)}: {reason}")
     tables = learners_game(space)
     first = normalised(tables.masks) if start is None else starting_tables(space, start)
     iterates = collected(algorithm(tables, first, steps), steps)
-    if horizon := space.game.horizon:
-        return [[t.reshape(horizon, -1, t.shape[-1]) for t in policy] for policy in iterates]
-    return iterates
+    return [ByState(t.reshape(*space.game.point_shape, -1) for t in policy) for policy in iterates]
 
 
 def obstacle(algorithm: Algorithm, policy_class: PolicyClass) -> str | None:

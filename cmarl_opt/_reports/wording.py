@@ -63,12 +63,12 @@ def class_sentence(policies: Sequence[str], horizon: int | None) -> str:
 
 
 def point_name(game: Game, point: int) -> str:
-    step, state = divmod(point, len(game.states))
-    return game.states[state] + (f" at step {step}" if game.horizon else "")
+    step, state = game.step_and_state(point)
+    return game.states[state] + ("" if step is None else f" at step {step}")
 
 
 def game_summary(game: Game) -> str:
-    horizon = f", horizon {game.horizon:,}" if game.horizon else ""
+    horizon = f", horizon {game.horizon:,}" if game.episodic else ""
     return (
         f"{game.name}: {counted(len(game.states), 'state')}, {counted(len(game.agents), 'agent')}, "
         f"{counted(len(game.constraints), 'constraint')}, discount {short_text(game.discount)}"
@@ -86,7 +86,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def sum_name(game: Game) -> str:
-    return "the sum" if game.discount == 1 else "the discounted sum"
+    return "the discounted sum" if game.discounted else "the sum"
 
 
 def limit_text(sense: Sense, limit: Fraction) -> str:
@@ -141,9 +141,9 @@ def class_policy_blocks(space: PolicySpace, policy: Sequence[Sequence[Any]]) -> 
     played = space.rows[:, space.points]
     uses = np.transpose(np.unravel_index(np.unique(played, return_index=True)[1], played.shape))
     tables, rows = [by_point(table) for table in policy], []
-    timed = bool(game.horizon) and not tying.stationary
+    timed = game.episodic and not tying.stationary
     for m, i in sorted(uses.tolist())[: 2 * MOST_ROWS]:
-        step, state = divmod(point := int(space.points[i]), len(game.states))
+        step, state = game.step_and_state(point := int(space.points[i]))
         who, actions = "all" if tying.shared else game.agents[m].name, game.agents[m].actions
         rows.append(
             [who, *[step] * timed, space.labels(m)[state], _play(actions, tables[m][point])]

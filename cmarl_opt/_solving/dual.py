@@ -20,7 +20,7 @@ from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import ZERO, Number, exact_text
 from cmarl_opt._base.options import non_negative, seconds_option, tolerance_option
-from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy import JointPolicy, Policy
 from cmarl_opt._model.policy_class import Policies, PolicySpace
@@ -67,7 +67,7 @@ def dual_function(
     time_limit: float | None = None,
 ) -> DualValue:
     """g at one multiplier per constraint, with a policy that attains it. Options are `solve`'s."""
-    space, budget = PolicySpace(as_game(game), policies), Budget(seconds_option(time_limit))
+    space, budget = as_space(game, policies), Budget(seconds_option(time_limit))
     weights = checked_multipliers(space.game, multipliers)
     with budget.interruptible():
         return DualValue(*lagrangian_maximum(space, weights, tolerance_option(tol), budget))
@@ -81,7 +81,7 @@ def minimise_dual(
     time_limit: float | None = None,
 ) -> DualMinimum:
     """The dual value and its multipliers. Without ties, the optimum is not searched for."""
-    space = PolicySpace(as_game(game), policies)
+    space = as_space(game, policies)
     if space.policy_class.tied:
         result = solve(space.game, policies=space.words, tol=tol, time_limit=time_limit)
     else:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from cmarl_opt._formats.policy_reader import PolicyReader
+from cmarl_opt._formats.policy_layout import Per
+from cmarl_opt._formats.policy_reader import Kind, PolicyReader
 from cmarl_opt._formats.storage import GameSource, as_game
 from cmarl_opt._model.chain import Chain
 from cmarl_opt._model.evaluation import Evaluation
@@ -12,28 +13,43 @@ from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._proof.evaluator import Evaluator
 
 
-def evaluate(game: GameSource, policy: object, *, exact: bool = False) -> Evaluation:
+def evaluate(
+    game: GameSource,
+    policy: object,
+    *,
+    kind: Kind = "probabilities",
+    per: Per | None = None,
+    default_action: Any = None,
+    exact: bool = False,
+) -> Evaluation:
     """The values of a policy, given as for `audit`, or of a `JointPolicy`.
 
     They are exact unless that would take more than a few seconds. Then they are enclosed in proved
     bounds, and the result's `exact` is False. `exact=True` insists, however long it takes.
     """
     game = as_game(game)
-    return Evaluator(game).evaluate(_read(game, policy), insist=exact)
+    return Evaluator(game).evaluate(_read(game, policy, kind, per, default_action), insist=exact)
 
 
-def occupation_measure(game: GameSource, policy: object) -> Any:
+def occupation_measure(
+    game: GameSource,
+    policy: object,
+    *,
+    kind: Kind = "probabilities",
+    per: Per | None = None,
+    default_action: Any = None,
+) -> Any:
     """ν[state][joint action] = Σ_t γ^t Pr(s_t = state, a_t = joint action) / Σ_t γ^t, exactly.
 
     With a horizon each step has its own table, ν[t][state][joint action], and together they sum
     to 1.
     """
     game = as_game(game)
-    table = joint_table(_read(game, policy))
+    table = joint_table(_read(game, policy, kind, per, default_action))
     pairs = zip(Chain(game, table).visits(), table, strict=True)
     return by_step(game, tuple(tuple(visits * share for share in row) for visits, row in pairs))
 
 
-def _read(game: Game, policy: object) -> Policy | JointPolicy:
-    reader = PolicyReader(PolicySpace(game))
+def _read(game: Game, policy: object, *options: Any) -> Policy | JointPolicy:
+    reader = PolicyReader(PolicySpace(game), *options)
     return reader.joint(policy.table) if isinstance(policy, JointPolicy) else reader.read(policy)

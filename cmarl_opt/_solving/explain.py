@@ -100,7 +100,7 @@ class Explanation(Reportable):
             [c.name, limit_text(c.sense, c.limit), "{} to {}".format(*reach.outward())]
             for c, reach in zip(self.game.constraints, self.ranges, strict=True)
         ]
-        if self.game.horizon:
+        if self.game.episodic:
             yield f"Limits are on {sum_name(self.game)} over a whole episode, not on each step."
         else:
             yield "Limits are on the discounted sum: divide a limit per step by 1 − discount."

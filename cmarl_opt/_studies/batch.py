@@ -17,9 +17,9 @@ from cmarl_opt._base.options import (
     tolerance_option,
 )
 from cmarl_opt._formats.files import PathLike
-from cmarl_opt._formats.storage import GameSource, as_game, short_name
+from cmarl_opt._formats.storage import GameSource, as_space, short_name
 from cmarl_opt._model.game import Game
-from cmarl_opt._model.policy_class import Policies, PolicyClass, PolicySpace
+from cmarl_opt._model.policy_class import Policies, PolicyClass
 from cmarl_opt._reports.blocks import Block, Reportable
 from cmarl_opt._reports.wording import class_sentence
 
@@ -96,7 +96,7 @@ def batch(
     def jobs() -> Iterator[Job]:
         for key, (name, source) in enumerate(sources):
             try:
-                space = PolicySpace(as_game(source), words)
+                space = as_space(source, words)
             except InputError as error:
                 finish(Done(key, Outcome("failed", reason=str(error))))
                 continue

@@ -48,7 +48,7 @@ def suitable_classes(game: Game) -> tuple[dict[Words, PolicySpace], dict[Words, 
     matters = {
         "local": any(agent.observes for agent in game.agents),
         "shared": len(game.agents) > 1,
-        "stationary": (game.horizon or 1) > 1,
+        "stationary": game.step_count > 1,
         "deterministic": True,
     }
     useful = [word for word in WORDS if matters[word]]

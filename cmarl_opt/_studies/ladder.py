@@ -104,7 +104,7 @@ def ladder(
     (done, total), and `on_settled` each class's words and row as soon as it settles.
     """
     asked, seconds = tolerance_option(tol), seconds_option(time_limit)
-    game, progress = as_game(game), callback_option("progress", progress)
+    game, progress = as_game(game, "local"), callback_option("progress", progress)
     on_settled = callback_option("on_settled", on_settled)
     folder = None if certificates is None else writable_folder(certificates)
     budget = Budget(seconds)

@@ -9,7 +9,7 @@ from cmarl_opt._base.errors import CmarlError
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._formats.policy_reader import read_product
 from cmarl_opt._model.game import Game
-from cmarl_opt._model.policy import Policy
+from cmarl_opt._model.policy import ByState, Policy
 from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._solving.result import Result, Verified
 from cmarl_opt._solving.verify import verify
@@ -44,7 +44,7 @@ class Proof:
         """The policy that proves the optimum's lower bound, over points."""
         if isinstance(self.bounds.optimum.lower, float):
             return None
-        return read_product(space, self.certificate["optimum"]["policy"])
+        return read_product(space, ByState(self.certificate["optimum"]["policy"]))
 
     def joined(self, other: "Proof | None", game: Game) -> "Proof":
         """A proof of the better of each bound, to take the place of `other`."""

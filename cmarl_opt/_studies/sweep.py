@@ -19,9 +19,9 @@ from cmarl_opt._base.options import (
     tolerance_option,
 )
 from cmarl_opt._deriving.derive import constraint_index, with_limit
-from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.game import Constraint, Game
-from cmarl_opt._model.policy_class import Policies, PolicySpace
+from cmarl_opt._model.policy_class import Policies
 from cmarl_opt._reports.blocks import Block, Reportable
 from cmarl_opt._reports.wording import class_sentence, game_summary
 from cmarl_opt._solving.dual import signal_extremes
@@ -89,8 +89,9 @@ def sweep(
     work runs on `executor`, or else on `workers` local processes. `progress` is told (done, total).
     On Ctrl-C the points that have not finished are `stopped`.
     """
-    game, tolerance, seconds = as_game(game), tolerance_option(tol), seconds_option(time_limit)
-    k, words = constraint_index(game, constraint), PolicySpace(game, policies).words
+    tolerance, seconds = tolerance_option(tol), seconds_option(time_limit)
+    space = as_space(game, policies)
+    game, words, k = space.game, space.words, constraint_index(space.game, constraint)
     pool, progress = Workers(executor, workers), callback_option("progress", progress)
     if limits is None:
         check_limit(count_option("points", points, 2), MAX_POINTS, "points")
