@@ -165,6 +165,14 @@ def test_a_run_keeps_last_best_and_average_apart():
     assert float(run.trace.average.value) == pytest.approx((1 + 1.16 + 1.25 + 2) / 4)
 
 
+def test_a_correlated_iterate_is_never_the_best_feasible_one():
+    coin, independent = [[0.5, 0, 0, 0.5]], [[0.25] * 4]
+    run = cmarl_opt.audit_run("example1", [independent, coin], kind="joint")
+    assert (run.trace.best_index, run.best_feasible.value, run.last.value) == (0, 1, 2)
+    assert "1 iterate outside the class" in str(run)
+    assert cmarl_opt.audit_run("example1", runs=[coin], kind="joint").best_feasible is None
+
+
 def test_an_average_can_be_feasible_when_no_iterate_is(cli):
     np.save("run.npy", np.array([both(0), both(1)] * 50, float))
     outcome = cli("audit", "example1", "run.npy", "--run", "--json")

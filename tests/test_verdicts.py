@@ -94,11 +94,14 @@ def test_an_enclosure_holds_the_exact_value_and_never_guesses_feasibility(cli, w
     assert exact.value in hurried.evaluation.bounds
     assert exact.constraints[0].value in hurried.constraints[0].bounds
     assert (hurried.feasible, hurried.settled, list(messages(hurried))) == (
-        False,
+        None,
         False,
         ["undecided"],
     )
     assert "enclosed in proved intervals" in str(hurried)
+    run = cmarl_opt.audit_run(game, [policy], time_limit=0)
+    assert (run.best_feasible, run.trace.undecided, run.settled) == (None, 1, False)
+    assert "none found" in str(run)
 
 
 def test_with_no_time_the_bounds_are_wide_and_true():

@@ -160,6 +160,6 @@ def _runs(files: list[Path]) -> Any:
 
 
 def _exit_code(audits: list["cmarl_opt.Audit"], settled: bool) -> int:
-    if any(each.evaluation.decided and not each.feasible for each in audits):
+    if any(each.feasible is False for each in audits):
         return terminal.REJECTED
     return 0 if settled else terminal.STOPPED

@@ -26,7 +26,12 @@ from cmarl_opt._model.policy import ByState, Policy, presented
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 from cmarl_opt._proof.evaluator import Evaluator
 from cmarl_opt._reports.blocks import Block, Reportable, Table
-from cmarl_opt._reports.wording import class_policy_blocks, constraint_blocks, number_text
+from cmarl_opt._reports.wording import (
+    FEASIBILITY,
+    class_policy_blocks,
+    evaluation_blocks,
+    number_text,
+)
 
 from .supervised import supervised
 from .tables import Form, SolverTables, check_form
@@ -82,7 +87,7 @@ class QcqpResult(Reportable):
         yield Table(["", "", ""], rows)
         if self.policy and self.evaluation:
             yield _verdict(self.evaluation)
-            yield from constraint_blocks(self.game, self.evaluation.constraints)
+            yield from evaluation_blocks(self.game, self.evaluation)
             yield from class_policy_blocks(PolicySpace(self.game, self.policies), self.policy)
 
 
@@ -143,11 +148,9 @@ def solved_qcqp(
 def _verdict(evaluation: Evaluation) -> str:
     method = "exactly" if evaluation.exact else "with proved bounds"
     missed = f"misses a limit by {number_text(evaluation.violation_bounds)}"
-    standing = missed if evaluation.decided else "is too near a limit to tell if it is feasible"
-    return (
-        f"Evaluated {method}, its policy is worth {number_text(evaluation.bounds)} "
-        f"and {'is feasible' if evaluation.feasible else standing}."
-    )
+    standing = missed if evaluation.feasible is False else f"is {FEASIBILITY[evaluation.feasible]}"
+    worth = number_text(evaluation.bounds)
+    return f"Evaluated {method}, its policy is worth {worth} and {standing}."
 
 
 def _answer(game: Game, job: dict[str, Any], budget: Budget) -> dict[str, Any]:

@@ -81,4 +81,6 @@ def assert_near_optimal(game: GameSource, policy: Any, *, within: Number, **opti
     distance = non_negative("within", within)
     result = audit(game, policy, **options)
     if not result.feasible or not result.in_class or result.suboptimality.upper > distance:
-        raise AssertionError(f"not a feasible policy within {within} of the optimum\n\n{result}")
+        raise AssertionError(
+            f"not a feasible policy within {within} of the optimum, or not proved so\n\n{result}"
+        )

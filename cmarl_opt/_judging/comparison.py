@@ -209,7 +209,9 @@ class Comparison(Reportable):
 
 
 def _in_place_of_best(run: Run) -> str:
-    return "none" if run.trace else "no time" if run.cut_short else "failed"
+    if run.trace:
+        return "none found" if run.trace.undecided else "none"
+    return "no time" if run.cut_short else "failed"
 
 
 def _coarse(interval: Interval) -> str:

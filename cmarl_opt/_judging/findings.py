@@ -57,7 +57,7 @@ def _about_limits(evaluation: Evaluation) -> Iterator[Finding]:
 
 def _flaw(audit: Audit) -> str:
     """Why a policy can beat the optimum."""
-    if audit.in_class or audit.evaluation.violation_bounds.lower > 0:
+    if audit.in_class or audit.feasible is False:
         return "is infeasible"
     return "is correlated" if audit.correlations else "is outside the class"
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.errors import CertificateError, located
@@ -38,6 +38,15 @@ _READINGS_PER_SOLVE = 4
 reading this one so many times; for a best response, that for each step of the horizon."""
 
 
+class Standing(NamedTuple):
+    """Whether a policy is one of the class. The last two are as in `Audit`."""
+
+    member: Policy | None
+    """The policy as independent play, if it is."""
+    correlations: dict[str, Fraction]
+    departures: tuple[str, ...]
+
+
 class Judge:
     def __init__(self, space: PolicySpace, slack: Slack, tol: Number | None) -> None:
         self.slacks = _slacks(space.game, slack)
@@ -58,8 +67,7 @@ class Judge:
     ) -> Verified:
         """The class's optimum and dual: from a certificate, or by a search that may use `start`."""
         if certificate is None:
-            useful = isinstance(start, Policy) and not any(self.membership.departures(start))
-            checked, start = self.evaluator.checked, start if useful else None
+            checked, start = self.evaluator.checked, start and self.standing(start).member
             return certified(self.space, self.asked, budget, checked=checked, start=start)
         try:
             proved = verify(certificate, game=self.game)
@@ -77,17 +85,18 @@ class Judge:
             )
         return proved
 
+    def standing(self, policy: Policy | JointPolicy) -> Standing:
+        if isinstance(policy, JointPolicy):
+            if correlations := self._correlations(policy):
+                return Standing(None, correlations, ())
+            policy = policy.marginals(self.game)
+        departures = tuple(self.membership.departures(policy))
+        return Standing(None if departures else policy, {}, departures)
+
     def audit(
         self, policy: Policy | JointPolicy, evaluation: Evaluation, proved: Verified, budget: Budget
     ) -> Audit:
-        correlations = self._correlations(policy) if isinstance(policy, JointPolicy) else {}
-        departures: tuple[str, ...] = ()
-        candidate = None  # the policy, if it is one of the class
-        if not correlations:
-            product = policy.marginals(self.game) if isinstance(policy, JointPolicy) else policy
-            departures = tuple(self.membership.departures(product))
-            candidate = None if departures else product
-
+        candidate, correlations, departures = self.standing(policy)
         suboptimality = shortfall(proved.optimum, evaluation, candidate is not None)
         gains = self._gains(candidate, evaluation, suboptimality, budget) if candidate else ()
         audit = Audit(

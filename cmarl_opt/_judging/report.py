@@ -10,8 +10,7 @@ from cmarl_opt._base.numbers import exact_text, short_text
 from cmarl_opt._model.evaluation import ConstraintValue, Evaluation
 from cmarl_opt._model.game import Game
 from cmarl_opt._reports.blocks import Block, Reportable, Table
-from cmarl_opt._reports.wording import class_name, constraint_blocks
-from cmarl_opt._solving.result import ConstraintBounds
+from cmarl_opt._reports.wording import FEASIBILITY, class_name, evaluation_blocks
 
 FindingKind = Literal[
     "optimal",
@@ -63,7 +62,7 @@ class Audit(Reportable):
     findings: tuple[Finding, ...] = ()
 
     @property
-    def feasible(self) -> bool:
+    def feasible(self) -> bool | None:
         return self.evaluation.feasible
 
     @property
@@ -94,20 +93,12 @@ class Audit(Reportable):
 
     def blocks(self) -> Iterator[Block]:
         evaluation = self.evaluation
-        verdict = "feasible" if self.feasible else "infeasible"
-        verdict = verdict if evaluation.decided else "too near a limit to tell if it is feasible"
-        yield f"The policy is {verdict}{self.loosening_clause}."
+        yield f"The policy is {FEASIBILITY[self.feasible]}{self.loosening_clause}."
         figures = [evaluation.bounds, self.optimum, self.suboptimality]
         names = ["value", "optimum", "optimum − value"]
         yield Table(["", ""], list(zip(names, figures, strict=True)))
         yield f"The optimum is over {class_name(self.policies, self.game.horizon)}."
-        yield from constraint_blocks(
-            self.game,
-            (
-                ConstraintBounds(c.name, c.sense, c.limit, c.bounds, c.slack_bounds)
-                for c in self.constraints
-            ),
-        )
+        yield from evaluation_blocks(self.game, evaluation)
         if not evaluation.exact:
             yield "The exact values would take too long, so they are enclosed in proved intervals."
         yield from (finding.message for finding in self.findings)

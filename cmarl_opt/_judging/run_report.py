@@ -33,7 +33,12 @@ class RunAudit(Reportable):
 
     @property
     def settled(self) -> bool:
-        return self.last.settled and not self.skipped
+        return self.last.settled and not self.skipped and not self.trace.undecided
+
+    @property
+    def no_best(self) -> str:
+        """What a table says where there is no best feasible iterate."""
+        return "none found" if self.skipped or self.trace.undecided else "none"
 
     def to_json(self) -> dict[str, Any]:
         curves = quantities(self.trace, self.last.optimum)
@@ -56,7 +61,7 @@ class RunAudit(Reportable):
     def _table(self) -> Table:
         def row(label: str, found: Evaluation | None, candidate: bool) -> list[Cell]:
             if found is None:
-                return [label, "none", None, None]
+                return [label, self.no_best, None, None]
             distance = shortfall(self.last.optimum, found, candidate)
             return [label, found.bounds, found.violation_bounds, distance]
 
@@ -64,7 +69,7 @@ class RunAudit(Reportable):
         number = "" if trace.best_index is None else f" (number {trace.best_index})"
         rows = [
             row("last iterate", trace.last, self.last.in_class),
-            row(f"best feasible{number}", trace.best, bool(self.last.policies)),
+            row(f"best feasible{number}", trace.best, True),
             row("average", trace.average, False)
             if trace.average
             else ["average (not proved)", trace.average_value, trace.average_violation, None],
@@ -85,7 +90,10 @@ class RunAudit(Reportable):
     def caveats(self, name: str) -> Iterator[str]:
         if self.skipped:
             yield f"{name} has {counted(self.skipped, 'iterate')} that there was no time to screen."
-        if self.last.policies and (outside := int((~self.trace.in_class).sum())):
+        if self.trace.undecided:
+            undecided = counted(self.trace.undecided, "iterate")
+            yield f"{name} has {undecided} that may be feasible, and better than any proved so."
+        if outside := int((~self.trace.in_class).sum()):
             yield f"{name} has {counted(outside, 'iterate')} outside the class."
 
 
@@ -147,7 +155,7 @@ class LearningCurves(Reportable):
         for name, run in self.runs.items():
             last, best = run.last.evaluation, run.trace.best
             ending = [last.bounds, last.violation_bounds, run.last.suboptimality]
-            rows.append([name, *ending, best.bounds if best else "none"])
+            rows.append([name, *ending, best.bounds if best else run.no_best])
         rows.append(["mean", *(figures(band.mean)[-1] for band in self.bands.values()), None])
         rows.append(["optimum", self.optimum, None, None, None])
         return Table(["run", "last value", *QUANTITIES[1:], "best feasible"], rows)

@@ -39,6 +39,8 @@ class Trace:
     best_index: int | None
     best: Evaluation | None
     """The best feasible iterate of the class: proved feasible, and chosen in floating point."""
+    undecided: int
+    """How many iterates look better, and are proved neither feasible nor infeasible."""
     average: Evaluation | None
     """The mean of the values, if it is exact. Drawing one iterate with a shared coin earns it."""
     average_value: float
@@ -57,6 +59,7 @@ class Trace:
             "iterates_outside_class": int((~self.in_class).sum()),
             "best_feasible_index": self.best_index,
             "best_feasible_value": best and best["value"],
+            "iterates_undecided": self.undecided,
             "last": self.last.to_json(),
             "mean_violation_of_iterates": float(self.violations.mean()),
             "average": {"exact": bool(self.average)}
@@ -130,8 +133,7 @@ class Screen:
             numbers.append(number)
             glances.append(glance)
             loss, fresh = -glance.values[0], glance.key not in distinct
-            counts = glance.in_class or not self.judge.space.words
-            if fresh and counts and glance.maybe_feasible and loss < bar:
+            if fresh and glance.in_class and glance.maybe_feasible and loss < bar:
                 contenders.append(_Contender(loss, number, iterate))
                 if glance.surely_feasible:
                     bar = loss
@@ -142,7 +144,7 @@ class Screen:
             raise InputError("the run has no iterates")
 
         last = self.judge.evaluate(self.read(iterate), budget.part(0.4))
-        best_index, best = self._best(contenders, numbers[-1], last, budget.part(0.7))
+        best_index, best, undecided = self._best(contenders, numbers[-1], last, budget.part(0.7))
         average = self._mean(glances, distinct, budget) if len(distinct) <= most_distinct else None
         values = np.array([glance.values for glance in glances])
         misses = self.tables.limits - values[:, 1:].mean(axis=0)
@@ -152,6 +154,7 @@ class Screen:
             last=last,
             best_index=best_index,
             best=best,
+            undecided=undecided,
             average=average,
             average_value=float(average.value if average else values[:, 0].mean()),
             average_violation=float(average.violation if average else misses.max(initial=0.0)),
@@ -163,6 +166,8 @@ class Screen:
         """Tables over all points, a key for the policy, and how far its rows' sums are from 1."""
         if (tables := self.reader.quickly(iterate)) is None:
             policy = self.read(iterate)
+            if isinstance(policy, JointPolicy):  # It may correlate only where it never goes.
+                policy = self.judge.standing(policy).member or policy
             exact = [policy.table] if isinstance(policy, JointPolicy) else policy
             key: Hashable = _digest([repr(policy.to_json()).encode()])
             return [np.array(table, float) for table in exact], key, 0.0
@@ -174,19 +179,23 @@ class Screen:
 
     def _best(
         self, contenders: list[_Contender], last_index: int, last: Evaluation, budget: Budget
-    ) -> tuple[int | None, Evaluation | None]:
-        """The first that is proved feasible. Once the time is up, only the safest is tried."""
-        ordered = sorted(contenders, key=lambda contender: contender[:2])
+    ) -> tuple[int | None, Evaluation | None, int]:
+        """The first that is proved feasible, and how many before it were left undecided.
+
+        Once the time is up, only the safest is tried.
+        """
+        ordered, undecided = sorted(contenders, key=lambda contender: contender[:2]), 0
         for _, index, iterate in ordered:
             if budget.over and index not in (last_index, ordered[-1].number):
-                continue
-            policy = self.read(iterate)
-            if isinstance(policy, Policy) and any(self.judge.membership.departures(policy)):
-                continue
-            found = last if index == last_index else self.judge.evaluate(policy, budget.part(0.5))
-            if found.feasible:
-                return index, found
-        return None, None
+                undecided += 1
+            elif policy := self.judge.standing(self.read(iterate)).member:
+                found = (
+                    last if index == last_index else self.judge.evaluate(policy, budget.part(0.5))
+                )
+                if found.feasible:
+                    return index, found, undecided
+                undecided += not found.decided
+        return None, None, undecided
 
     def _mean(
         self, glances: list[Glance], distinct: dict[Hashable, Any], budget: Budget

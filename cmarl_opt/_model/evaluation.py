@@ -75,14 +75,15 @@ class Evaluation:
         return Interval(least, self.violation)
 
     @property
-    def feasible(self) -> bool:
-        """Whether every limit is proved to be met."""
-        return not self.violation
+    def feasible(self) -> bool | None:
+        """Whether every limit is met; None if an enclosure lies on both sides of one."""
+        if self.violation_bounds.lower:
+            return False
+        return None if self.violation else True
 
     @property
     def decided(self) -> bool:
-        """Whether the policy is proved feasible, or proved infeasible. Exact values always are."""
-        return self.feasible or self.violation_bounds.lower > 0
+        return self.feasible is not None
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import decimal_text, short_text
+from cmarl_opt._model.evaluation import Evaluation
 from cmarl_opt._model.game import Game, Sense
 from cmarl_opt._model.policy_class import PolicySpace
 
@@ -15,22 +16,17 @@ from .blocks import Block, Table
 from .cells import Cell
 
 MOST_ROWS = 20
+FEASIBILITY = {
+    True: "feasible",
+    False: "infeasible",
+    None: "too near a limit to tell if it is feasible",
+}
 _RESTRICTIONS = {
     "local": "each sees only its observation",
     "shared": "all play the same policy",
     "stationary": "none sees the time",
     "deterministic": "none randomises",
 }
-
-
-class Standing(Protocol):
-    """How a policy stands with one constraint."""
-
-    @property
-    def value(self) -> Fraction | Interval: ...
-
-    @property
-    def slack(self) -> Fraction | Interval: ...
 
 
 def class_name(policies: Sequence[str], horizon: int | None) -> str:
@@ -93,23 +89,27 @@ def limit_text(sense: Sense, limit: Fraction) -> str:
     return f"{sense.replace('_', ' ')} {short_text(limit)}"
 
 
-def constraint_blocks(game: Game, standings: Iterable[Standing]) -> Iterator[Block]:
-    def cell(value: Fraction | Interval) -> Cell:
+def constraint_blocks(game: Game, standings: Iterable[Sequence[Interval]]) -> Iterator[Block]:
+    """A table of each constraint's (value, slack)."""
+
+    def cell(value: Interval) -> Cell:
         """The checker's enclosure of a value is far narrower than anyone wants to read."""
-        return value if isinstance(value, Interval) and not value.exact else number_text(value)
+        return number_text(value) if value.exact else value
 
     rows = [
-        [c.name, limit_text(c.sense, c.limit), cell(s.value), cell(s.slack)]
-        for c, s in zip(game.constraints, standings, strict=True)
+        [c.name, limit_text(c.sense, c.limit), *map(cell, standing)]
+        for c, standing in zip(game.constraints, standings, strict=True)
     ]
     if rows:
         yield Table(["constraint", f"limit on {sum_name(game)}", "value", "slack"], rows)
 
 
-def number_text(value: Fraction | Interval) -> str:
-    if isinstance(value, Interval):
-        return short_text(value.lower) if value.exact else str(value)
-    return short_text(value)
+def evaluation_blocks(game: Game, evaluation: Evaluation) -> Iterator[Block]:
+    return constraint_blocks(game, ((c.bounds, c.slack_bounds) for c in evaluation.constraints))
+
+
+def number_text(value: Interval) -> str:
+    return short_text(value.lower) if value.exact else str(value)
 
 
 def policy_blocks(

@@ -155,7 +155,7 @@ class Result(Verified):
         if self.nearest_policy:
             yield "The nearest policy found, which is not known to be feasible:"
         if policy := self.policy or self.nearest_policy:
-            yield from constraint_blocks(self.game, self.constraints)
+            yield from constraint_blocks(self.game, ((c.value, c.slack) for c in self.constraints))
             yield from class_policy_blocks(PolicySpace(self.game, self.policies), policy)
         yield (
             f"{game_summary(self.game)}. The checker accepted the proof "
