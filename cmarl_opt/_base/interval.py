@@ -34,6 +34,12 @@ class Interval:
         ends = (self.lower, self.upper)
         return Interval(*(end if isinstance(end, float) else end + shift for end in ends))
 
+    def __sub__(self, other: "Interval") -> "Interval":
+        """Every difference, if the ends of `other` are finite."""
+        return Interval(
+            (self + -Fraction(other.upper)).lower, (self + -Fraction(other.lower)).upper
+        )
+
     def __neg__(self) -> "Interval":
         return Interval(-self.upper, -self.lower)
 

@@ -28,6 +28,10 @@ def audit(
     default_action: Annotated[
         str | None, Option(metavar="ACTION", help="Play this where the policy has no row.")
     ] = None,
+    selfish: Annotated[
+        bool,
+        Option("--selfish", help="Give each agent's gain in its own reward, and the Nash gap."),
+    ] = False,
     run: Annotated[bool, Option("--run", help="Each file holds a sequence of policies.")] = False,
     steps: Annotated[
         str | None, Option(metavar="N1,N2,…", help="With --run: the step count of each policy.")
@@ -72,6 +76,7 @@ def audit(
         single = cmarl_opt.audit(
             game,
             files[0],
+            selfish=selfish,
             multipliers=None if multipliers is None else options.split(multipliers),
             multiplier_cap=multiplier_cap,
             claimed_value=claimed_value,
@@ -80,8 +85,8 @@ def audit(
         terminal.present(single, as_json)
         raise Exit(_exit_code([single], single.settled))
 
-    if (multipliers, multiplier_cap, claimed_value) != (None, None, None):
-        raise InputError("multipliers and a claimed value go with one policy, not --run")
+    if selfish or (multipliers, multiplier_cap, claimed_value) != (None, None, None):
+        raise InputError("--selfish, multipliers and a claimed value go with one policy, not --run")
     inputs = map(str, filter(None, [game, *files, certificate]))
     terminal.check_outputs(inputs, csv, latex, plot=plot)
     counts: Any = None if steps is None else options.split(steps)

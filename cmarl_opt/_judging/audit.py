@@ -18,6 +18,7 @@ from cmarl_opt._solving.verify import CertificateSource
 from . import findings
 from .judge import Judge, Slack
 from .report import Audit, Finding
+from .selfish import with_own_gains
 
 
 def audit(
@@ -28,6 +29,7 @@ def audit(
     kind: Kind = "probabilities",
     per: Per | None = None,
     default_action: Any = None,
+    selfish: bool = False,
     slack: Slack = 0,
     certificate: CertificateSource | None = None,
     multipliers: Iterable[Number] | None = None,
@@ -43,6 +45,8 @@ def audit(
     joint table `policy[state][joint action]`. An agent's table may have a row per observation
     instead; `per` says which, where both would fit. With a horizon, the step may come before the
     state. Where the policy goes but has no row, it plays `default_action`: one, or one per agent.
+
+    With `selfish`, `gains` are in each agent's own reward, and `nash_gap` is the greatest of them.
 
     With `slack`, the policy is judged in the game whose limits are loosened by that much: one
     number, or one per constraint. A `certificate` for that game and class spares solving it.
@@ -61,14 +65,17 @@ def audit(
     judge = Judge(space, slack, tol)
     with budget.interruptible():
         evaluation = judge.evaluate(exact, budget.part(0.25))
-        proved = judge.prove(certificate, budget.part(0.7), exact if evaluation.feasible else None)
+        start = exact if evaluation.feasible else None
+        proved = judge.prove(certificate, budget.part(0.3 if selfish else 0.7), start)
         extra: list[Finding] = []
         if weights is not None:
             bound = judge.dual_function(weights, budget.part(0.4))
             extra += findings.about_multipliers(evaluation, proved, weights, bound, cap)
         if claim is not None:
             extra.append(findings.about_claim(claim, evaluation, proved, judge.scale))
-        result = judge.audit(exact, evaluation, proved, budget)
+        result = judge.audit(exact, evaluation, proved, budget, selfish=selfish)
+        if selfish:
+            result = with_own_gains(judge, result, exact, budget)
     return replace(result, findings=(*result.findings, *extra))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import ZERO, decimal_text, short_text
@@ -97,7 +98,31 @@ def _about_gains(audit: Audit, scale: Scale) -> Iterator[Finding]:
             if gains
             else "The agents share their policy, so none can change it alone."
         )
-        yield Finding("suboptimal", f"A better policy gains {_number(distance)}. {alone}")
+        better = f"A better policy gains {'the team ' * audit.selfish}{_number(distance)}."
+        yield Finding("suboptimal", better if audit.selfish else f"{better} {alone}")
+
+
+class OwnGain(NamedTuple):
+    agent: str
+    gain: Interval
+    slight: Fraction
+    """The largest gain that a verdict overlooks."""
+
+
+def about_equilibrium(
+    feasible: bool | None, gains: Sequence[OwnGain], gap: Interval
+) -> Iterator[Finding]:
+    """Only a feasible policy can be an equilibrium."""
+    if not feasible:
+        return
+    if all(own.gain.upper <= own.slight for own in gains):
+        within = f", to within {_at_most(gap.upper)}" if gap.upper else ""
+        yield Finding("equilibrium", f"No agent can raise its own reward alone{within}.")
+    elif able := [own for own in gains if own.gain.lower > own.slight]:
+        for agent, gain, _ in able:
+            yield Finding("improvable", f"Agent {agent} alone can gain {_number(gain)} for itself.")
+    else:
+        yield Finding("undecided", "Whether it is an equilibrium is not known.")
 
 
 def about_multipliers(
@@ -111,8 +136,8 @@ def about_multipliers(
     pairs = list(zip(evaluation.constraints, multipliers, strict=True))
     least = sum((multiplier * c.slack for c, multiplier in pairs), ZERO)
     spread = sum((multiplier * c.width for c, multiplier in pairs), ZERO)
-    short = bound + -(evaluation.value + least)
-    short = Interval((short + -(evaluation.width + spread)).lower, short.upper)
+    priced = Interval(least, least + spread)
+    short = bound - evaluation.bounds - priced
     if bound.lower > proved.dual.upper:
         verdict = f"above its minimum, {_number(proved.dual)}"
     elif bound.exact and bound == proved.dual:
@@ -123,7 +148,7 @@ def about_multipliers(
         "multipliers",
         f"At these multipliers the dual function is {_number(bound)}, which is {verdict}. "
         f"The policy's Lagrangian falls {_number(short)} short of it, and Σ multiplier × slack "
-        f"is {_number(Interval(least, least + spread))}; at a saddle point both are 0.",
+        f"is {_number(priced)}; at a saddle point both are 0.",
     )
     for c, multiplier in pairs:
         if cap is not None and multiplier >= cap * (1 - _CAP_TOLERANCE):

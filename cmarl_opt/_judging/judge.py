@@ -1,7 +1,7 @@
 """One certified optimum, and any number of policies held against it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ from .scale import Scale, shortfall
 Slack = Any
 """One number for every constraint, or one each: in order, or by name."""
 
+_UNKNOWN = Interval(-math.inf, math.inf)
 _READINGS_PER_SOLVE = 4
 """Building, reading and bounding another game cannot be cut short. It takes about as long as
 reading this one so many times; for a best response, that for each step of the horizon."""
@@ -45,6 +46,11 @@ class Standing(NamedTuple):
     """The policy as independent play, if it is."""
     correlations: dict[str, Fraction]
     departures: tuple[str, ...]
+
+
+class Response(NamedTuple):
+    optimum: Interval
+    settled: bool
 
 
 class Judge:
@@ -94,11 +100,21 @@ class Judge:
         return Standing(None if departures else policy, {}, departures)
 
     def audit(
-        self, policy: Policy | JointPolicy, evaluation: Evaluation, proved: Verified, budget: Budget
+        self,
+        policy: Policy | JointPolicy,
+        evaluation: Evaluation,
+        proved: Verified,
+        budget: Budget,
+        *,
+        selfish: bool = False,
     ) -> Audit:
+        """A `selfish` audit leaves the gains to `with_own_gains`."""
         candidate, correlations, departures = self.standing(policy)
-        suboptimality = shortfall(proved.optimum, evaluation, candidate is not None)
-        gains = self._gains(candidate, evaluation, suboptimality, budget) if candidate else ()
+        attained = bool(candidate and evaluation.feasible)
+        suboptimality = shortfall(proved.optimum, evaluation.bounds, attained=attained)
+        gains: Iterable[Interval] = ()
+        if candidate and not selfish:
+            gains = self._gains(candidate, evaluation, suboptimality, budget)
         audit = Audit(
             game=self.game,
             evaluation=evaluation,
@@ -109,6 +125,7 @@ class Judge:
             settled=self.scale.settles(proved.optimum) and evaluation.decided,
             policies=self.space.words,
             departures=departures,
+            selfish=selfish,
             loosenings=self.slacks,
         )
         return replace(audit, findings=tuple(findings.about_policy(audit, self.scale)))
@@ -116,8 +133,17 @@ class Judge:
     def dual_function(self, multipliers: Sequence[Fraction], budget: Budget) -> Interval:
         """The most that a policy of the class makes of the Lagrangian."""
         if budget.over or budget.remaining < self._least_solve:
-            return Interval(-math.inf, math.inf)
+            return _UNKNOWN
         return lagrangian_maximum(self.space, multipliers, self.asked, budget)[0]
+
+    def best_response(
+        self, space: PolicySpace, policy: Policy, agent: int, budget: Budget
+    ) -> Response:
+        """The most that one agent can make of the reward of `space`, within every limit."""
+        if budget.over or budget.remaining < self._least_solve * self.game.step_count:
+            return Response(_UNKNOWN, settled=False)
+        result = certified(against(space, policy, agent), self.asked, budget)
+        return Response(result.optimum, settled=result.optimum.width <= result.tolerance)
 
     def _gains(
         self, policy: Policy, evaluation: Evaluation, suboptimality: Interval, budget: Budget
@@ -132,12 +158,10 @@ class Judge:
         nothing_left = suboptimality.upper == -math.inf or (
             evaluation.feasible and suboptimality.upper <= self.scale.width(evaluation.bounds)
         )
-        least = self._least_solve * self.game.step_count
         for m in range(agents):
-            best, part = Interval(-math.inf, math.inf), budget.part(1 / (agents - m))
-            if not nothing_left and not part.over and part.remaining > least:
-                best = certified(against(self.space, policy, m), self.asked, part).optimum
-            gain = shortfall(best, evaluation, candidate=True)
+            part = Budget(0) if nothing_left else budget.part(1 / (agents - m))
+            best = self.best_response(self.space, policy, m, part).optimum
+            gain = shortfall(best, evaluation.bounds, attained=bool(evaluation.feasible))
             yield Interval(gain.lower, min(gain.upper, suboptimality.upper))
 
     def _correlations(self, policy: JointPolicy) -> dict[str, Fraction]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from fractions import Fraction
+from itertools import zip_longest
 from typing import Any, Literal
 
 from cmarl_opt._base.interval import Interval
@@ -10,6 +11,7 @@ from cmarl_opt._base.numbers import exact_text, short_text
 from cmarl_opt._model.evaluation import ConstraintValue, Evaluation
 from cmarl_opt._model.game import Game
 from cmarl_opt._reports.blocks import Block, Reportable, Table
+from cmarl_opt._reports.cells import Cell, cell_text
 from cmarl_opt._reports.wording import FEASIBILITY, class_name, evaluation_blocks
 
 FindingKind = Literal[
@@ -19,6 +21,7 @@ FindingKind = Literal[
     "outside class",
     "above optimum",
     "improvable",
+    "equilibrium",
     "stuck",
     "suboptimal",
     "undecided",
@@ -56,9 +59,13 @@ class Audit(Reportable):
     """Where an independent policy leaves the class."""
     gains: tuple[Interval, ...]
     """What each agent gains by its best feasible change alone, within the class; −inf if it has
-    none. Empty if the policy is outside the class, or is shared."""
+    none. It is the team's reward that counts, or in a `selfish` audit the agent's own. Empty if the
+    policy is outside the class, or if the team shares it."""
+    selfish: bool
     settled: bool
-    """Whether the optimum is known to the tolerance, and feasibility is decided."""
+    """Whether feasibility is decided, and the optimum and any Nash gap meet the tolerance."""
+    nash_gap: Interval | None = None
+    """In a `selfish` audit of a policy of the class: the greatest of the gains."""
     findings: tuple[Finding, ...] = ()
 
     @property
@@ -88,6 +95,7 @@ class Audit(Reportable):
             "settled": self.settled,
             "correlations": {state: exact_text(far) for state, far in self.correlations.items()},
             "gains": [{"agent": agent.name} | gain.to_json() for agent, gain in gains],
+            "nash_gap": self.nash_gap and self.nash_gap.to_json(),
             "findings": [finding.to_json() for finding in self.findings],
         }
 
@@ -99,11 +107,24 @@ class Audit(Reportable):
         yield Table(["", ""], list(zip(names, figures, strict=True)))
         yield f"The optimum is over {class_name(self.policies, self.game.horizon)}."
         yield from evaluation_blocks(self.game, evaluation)
+        if self.selfish:
+            yield from self._own_blocks()
         if not evaluation.exact:
             yield "The exact values would take too long, so they are enclosed in proved intervals."
         yield from (finding.message for finding in self.findings)
-        if self.optimum.width and not self.settled and evaluation.decided:
-            yield "The optimum is not known to the tolerance, but its bounds are proved."
+        if not self.settled and evaluation.decided:
+            yield "Not everything is known to the tolerance, but all bounds are proved."
+
+    def _own_blocks(self) -> Iterator[Block]:
+        values = self.evaluation.agent_values
+        rows: list[list[Cell]] = [
+            [name, values[name], gain] for name, gain in zip_longest(values, self.gains)
+        ]
+        yield Table(["agent", "own value", "best feasible gain"], rows)
+        if self.nash_gap:
+            yield f"The Nash gap is {cell_text(self.nash_gap)}."
+        else:
+            yield "Gains and the Nash gap are only for a policy of the class."
 
     @property
     def loosening_clause(self) -> str:

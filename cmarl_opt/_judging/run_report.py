@@ -62,7 +62,9 @@ class RunAudit(Reportable):
         def row(label: str, found: Evaluation | None, candidate: bool) -> list[Cell]:
             if found is None:
                 return [label, self.no_best, None, None]
-            distance = shortfall(self.last.optimum, found, candidate)
+            distance = shortfall(
+                self.last.optimum, found.bounds, attained=candidate and bool(found.feasible)
+            )
             return [label, found.bounds, found.violation_bounds, distance]
 
         trace = self.trace

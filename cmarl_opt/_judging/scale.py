@@ -5,7 +5,6 @@ from fractions import Fraction
 
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import ONE, ZERO
-from cmarl_opt._model.evaluation import Evaluation
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.tolerance import Tolerance
 
@@ -33,10 +32,7 @@ class Scale:
         return difference > _LARGE * default.width(value.lower, value.upper)
 
 
-def shortfall(best: Interval, evaluation: Evaluation, candidate: bool) -> Interval:
-    """best − value. It cannot be negative if the policy is feasible and among those compared."""
-    lower, upper = (
-        (best + -(evaluation.value + evaluation.width)).lower,
-        (best + -evaluation.value).upper,
-    )
-    return Interval(max(lower, ZERO) if candidate and evaluation.feasible else lower, upper)
+def shortfall(best: Interval, value: Interval, *, attained: bool) -> Interval:
+    """best − value. It cannot be negative if the value is `attained` by one of those compared."""
+    distance = best - value
+    return Interval(max(distance.lower, ZERO), distance.upper) if attained else distance

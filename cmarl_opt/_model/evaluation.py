@@ -54,6 +54,8 @@ class Evaluation:
     constraints: tuple[ConstraintValue, ...]
     width: Fraction = field(default=ZERO, kw_only=True)
     """How much greater the true value may be."""
+    agent_values: dict[str, Interval] = field(default_factory=dict, kw_only=True, hash=False)
+    """From `evaluate` and a selfish audit: the value of each agent's own reward, by its name."""
 
     @property
     def bounds(self) -> Interval:
@@ -62,7 +64,8 @@ class Evaluation:
 
     @property
     def exact(self) -> bool:
-        return not (self.width or any(c.width for c in self.constraints))
+        parts = (self.bounds, *self.constraints, *self.agent_values.values())
+        return not any(part.width for part in parts)
 
     @property
     def violation(self) -> Fraction:
@@ -86,6 +89,7 @@ class Evaluation:
         return self.feasible is not None
 
     def to_json(self) -> dict[str, Any]:
+        agents = [{"agent": name} | own.to_json() for name, own in self.agent_values.items()]
         return {
             "feasible": self.feasible,
             "exact": self.exact,
@@ -93,7 +97,7 @@ class Evaluation:
             **_enclosure(self.bounds),
             "violation": exact_text(self.violation),
             "constraints": [c.to_json() for c in self.constraints],
-        }
+        } | ({"agent_values": agents} if agents else {})
 
     def __repr__(self) -> str:
         return (

@@ -28,6 +28,12 @@ def scalarised(game: Game, weights: Sequence[Fraction | int]) -> Game:
     return replace(game, reward=Signal(Rationals.merged(rewards)), constraints=())
 
 
+def with_own_reward(game: Game, agent: int) -> Game:
+    """The team is paid what this agent is."""
+    own = game.reward.entries.map(lambda r: r[agent] if isinstance(r, tuple) else r)
+    return replace(game, reward=Signal(Rationals.merged(own)))
+
+
 def centralised(game: Game) -> Game:
     """One agent that sees the state and chooses the joint action: correlated play."""
     closed = np.argwhere(~game.transitions.available.reshape(len(game.states), -1))

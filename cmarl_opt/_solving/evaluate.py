@@ -1,7 +1,11 @@
 """What one policy earns, and where it spends its time."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
+from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.interval import Interval
 from cmarl_opt._formats.policy_layout import Per
 from cmarl_opt._formats.policy_reader import Kind, PolicyReader
 from cmarl_opt._formats.storage import GameSource, as_game
@@ -10,6 +14,7 @@ from cmarl_opt._model.evaluation import Evaluation
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy import JointPolicy, Policy, by_step, joint_table
 from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._model.reductions import with_own_reward
 from cmarl_opt._proof.evaluator import Evaluator
 
 
@@ -22,13 +27,29 @@ def evaluate(
     default_action: Any = None,
     exact: bool = False,
 ) -> Evaluation:
-    """The values of a policy, given as for `audit`, or of a `JointPolicy`.
+    """The values of a policy, given as for `audit`, or of a `JointPolicy`, and each agent's own.
 
     They are exact unless that would take more than a few seconds. Then they are enclosed in proved
     bounds, and the result's `exact` is False. `exact=True` insists, however long it takes.
     """
     game = as_game(game)
-    return Evaluator(game).evaluate(_read(game, policy, kind, per, default_action), insist=exact)
+    read = _read(game, policy, kind, per, default_action)
+    team = Evaluator(game).evaluate(read, insist=exact)
+    return with_agent_values(game, read, team, Budget(math.inf))
+
+
+def with_agent_values(
+    game: Game, policy: Policy | JointPolicy, team: Evaluation, budget: Budget
+) -> Evaluation:
+    """Add each agent's own value. They cost no more than the team's, and are exact if those are."""
+
+    def own(agent: int) -> Interval:
+        if not game.reward.shares:
+            return team.bounds
+        evaluator = Evaluator(replace(with_own_reward(game, agent), constraints=()))
+        return evaluator.evaluate(policy, budget if team.exact else Budget(0), insist=True).bounds
+
+    return replace(team, agent_values={a.name: own(m) for m, a in enumerate(game.agents)})
 
 
 def occupation_measure(
