@@ -116,7 +116,7 @@ def test_the_best_feasible_iterate_is_one_of_the_class():
     iterates = [[np.eye(2), blind] for blind in ([[0, 1]] * 2, [[0.5, 0.5], [0, 1]], [[1, 0]] * 2)]
     local = cmarl_opt.audit_run(guessing(), iterates, policies="local")
     assert (local.trace.best_index, local.trace.in_class.tolist()) == (0, [True, False, True])
-    assert cmarl_opt.audit_run(guessing(), policies=iterates).trace.best_index == 1
+    assert cmarl_opt.audit_run(guessing(), runs=iterates).trace.best_index == 1
 
 
 def test_a_local_learner_is_shown_only_its_observation():

@@ -116,6 +116,13 @@ def test_a_terminal_shows_live_bounds(cli, monkeypatch):
     assert outcome.json["status"] == "optimal"
 
 
+def test_verbose_logs_on_standard_error_for_that_run_only(cli):
+    logged, quiet = (cli("ladder", "example1", *flag) for flag in (["--verbose"], []))
+    assert "the class [shared] gets" in logged.err
+    assert "the class" not in quiet.err
+    assert logged.out == quiet.out
+
+
 def test_verify_loads_no_solver():
     command = [sys.executable, "-X", "importtime", "-m", "cmarl_opt", "verify", EXAMPLE_CERTIFICATE]
     finished = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -52,6 +52,7 @@ def solve(
     certificate: Annotated[
         Path | None, Option(metavar="FILE", help="Write the proof as .json or .json.gz.")
     ] = None,
+    _verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Prove the optimum, the dual and the duality gap."""

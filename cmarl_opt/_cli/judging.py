@@ -57,6 +57,7 @@ def audit(
     plot: options.PlotFile = None,
     csv: options.CsvFile = None,
     latex: options.LatexFile = None,
+    _verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Judge a policy, or whole runs, against the certified optimum of its class."""
@@ -118,6 +119,7 @@ def compare(
     plot: options.PlotFile = None,
     csv: options.CsvFile = None,
     latex: options.LatexFile = None,
+    _verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Show the LP, dual, QCQP, certified optimum and iterative algorithms side by side."""

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+from .terminal import search_log
+
+
+def _log_if(context: Context, wanted: bool) -> None:
+    if wanted:
+        context.with_resource(search_log())
+
 
 Game = Annotated[
     str, Argument(metavar="GAME", help="A game file, or the name of a catalogue model.")
@@ -28,6 +36,10 @@ Tolerance = Annotated[
 ]
 TimeLimit = Annotated[
     float | None, Option(metavar="SECONDS", help="Stop after this long, with proved bounds.")
+]
+Verbose = Annotated[
+    bool,
+    Option("--verbose", callback=_log_if, help="Log what the search decides, on standard error."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 CsvFile = Annotated[Path | None, Option(metavar="FILE", help="Write the table as CSV.")]

@@ -35,6 +35,7 @@ def ladder(
     plot: options.PlotFile = None,
     csv: options.CsvFile = None,
     latex: options.LatexFile = None,
+    _verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Prove what each restriction on the policies costs."""
@@ -76,6 +77,7 @@ def sweep(
     plot: options.PlotFile = None,
     csv: options.CsvFile = None,
     latex: options.LatexFile = None,
+    _verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Prove the optimum, the dual and the gap as one limit moves."""
@@ -112,6 +114,7 @@ def batch(
     scheduler: Scheduler = None,
     csv: options.CsvFile = None,
     latex: options.LatexFile = None,
+    _verbose: options.Verbose = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Certify many games, with a certificate each and one table. Run it again to resume."""

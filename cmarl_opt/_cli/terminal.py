@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import sys
 import threading
@@ -31,6 +32,7 @@ Writer = Callable[[Path], object]
 
 _Result = TypeVar("_Result")
 _SECONDS_PER_UPDATE = 0.1
+_LOG = logging.getLogger("cmarl_opt.search")
 
 
 def present(result: Reportable, as_json: bool, *files: tuple[Path | None, Writer]) -> None:
@@ -106,10 +108,23 @@ def interruptibly(work: Callable[[], _Result]) -> _Result:
 
 
 @contextmanager
+def search_log() -> Iterator[None]:
+    """The search's log on standard error, in place of any display of progress."""
+    handler, usual = logging.StreamHandler(), _LOG.level
+    _LOG.addHandler(handler)
+    _LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        _LOG.removeHandler(handler)
+        _LOG.setLevel(usual)
+
+
+@contextmanager
 def search_progress() -> Iterator[Callable[["Progress"], None] | None]:
     """A live line with a search's bounds, if standard error is a terminal."""
     console = Console(stderr=True)
-    if not console.is_terminal:
+    if not _shows_progress(console):
         yield None
         return
     due = 0.0
@@ -138,10 +153,14 @@ def count_progress(label: str) -> Iterator[Callable[[int, int], None]]:
     console = Console(stderr=True)
     columns = (*ProgressBar.get_default_columns(), MofNCompleteColumn())
     with ProgressBar(
-        *columns, console=console, transient=True, disable=not console.is_terminal
+        *columns, console=console, transient=True, disable=not _shows_progress(console)
     ) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _shows_progress(console: Console) -> bool:
+    return console.is_terminal and not _LOG.isEnabledFor(logging.INFO)
 
 
 def _spinner(console: Console) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -40,6 +40,12 @@ class _GivenRun(NamedTuple):
     steps: Ints
 
 
+@overload
+def audit_run(
+    game: GameSource, runs: Mapping[Any, RunSource], **options: Any
+) -> LearningCurves: ...  # type: ignore[overload-overlap]
+@overload
+def audit_run(game: GameSource, runs: RunSource, **options: Any) -> RunAudit: ...
 def audit_run(
     game: GameSource,
     runs: RunSource | Mapping[Any, RunSource],

@@ -64,8 +64,8 @@ class Evaluation:
 
     @property
     def exact(self) -> bool:
-        parts = (self.bounds, *self.constraints, *self.agent_values.values())
-        return not any(part.width for part in parts)
+        values = [self.bounds, *(c.bounds for c in self.constraints), *self.agent_values.values()]
+        return all(value.exact for value in values)
 
     @property
     def violation(self) -> Fraction:

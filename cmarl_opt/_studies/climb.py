@@ -23,6 +23,7 @@ from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy_class import WORDS, PolicySpace
 from cmarl_opt._model.tolerance import Tolerance
 from cmarl_opt._proof.door import CheckedGame
+from cmarl_opt._search import log
 from cmarl_opt._solving.result import Result, Verified
 from cmarl_opt._solving.solve import certified
 
@@ -139,6 +140,7 @@ class Climb:
         is_first = not words and not own and not had  # It bounds every row, so it is never skipped.
         if not is_first and (budget.over or budget.remaining < _WORTH_RESTARTING * had):
             return
+        log.note(budget, "the class [%s] gets %.1f s", ", ".join(words), budget.remaining)
         try:
             result = self._search(words, budget)
         except MemoryError:

@@ -4,6 +4,7 @@ Unlike the pools of `multiprocessing` it needs no `__main__` guard in users' scr
 another pool's worker, and loses only one call when a process dies.
 """
 
+import logging
 import os
 import pickle
 import subprocess
@@ -17,10 +18,12 @@ from typing import Any
 
 # Signals are for the parent, which ends its children when it has put its own work in order.
 _CHILD = f"""
-import signal, sys
+import logging, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-sys.path[:] = sys.argv[1:]
+sys.path[:] = sys.argv[2:]
+logging.basicConfig(format="worker %(process)d: %(message)s")
+logging.getLogger("cmarl_opt.search").setLevel(int(sys.argv[1]))
 from {__name__} import serve
 serve()
 """
@@ -67,7 +70,9 @@ class Processes(ThreadPoolExecutor):
             if self._ended:
                 raise BrokenExecutor
             if not hasattr(self._own, "child") or self._own.child.poll() is not None:
-                command, pipe = [sys.executable, "-P", "-c", _CHILD, *sys.path], subprocess.PIPE
+                level = logging.getLogger("cmarl_opt.search").getEffectiveLevel()
+                command = [sys.executable, "-P", "-c", _CHILD, str(level), *sys.path]
+                pipe = subprocess.PIPE
                 self._own.child = subprocess.Popen(command, stdin=pipe, stdout=pipe)
                 self._children.append(self._own.child)
             return self._own.child
