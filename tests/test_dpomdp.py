@@ -113,7 +113,7 @@ def test_wildcard_rewards_for_each_of_many_next_states_are_not_expanded(write):
     lines += [f"T: * : {s} : {(s + 1) % states} : 1" for s in range(states)]
     lines += [f"R: * : * : {s} : * : {s}" for s in range(states)]
     game = cmarl_opt.load(write(header + "\n".join(lines), "ring.dpomdp"))
-    assert list(game.reward.mean[::4]) == [*range(1, states), 0]
+    assert list(game.reward.mean)[::4] == [*range(1, states), 0]
 
 
 @pytest.mark.parametrize(("general", "warns"), [(3, True), (0, False)])

@@ -1,9 +1,9 @@
-"""A game held in arrays behaves as one held in tuples, and its files say the same as its tables."""
+"""A game's tables, and files that say the same."""
 
 import copy
 import itertools
 import pickle
-from dataclasses import fields, replace
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -13,29 +13,23 @@ from support import DATA, document
 import cmarl_opt
 
 
-def test_tables_behave_as_tuples():
+def test_tables_give_their_entries_by_cell():
     game = cmarl_opt.load(DATA / "named.json")
     clear, polluted = ((0, 1),), ((1, 1),)
-    assert game.transitions == (clear, polluted, polluted, polluted) * 2
-    assert (game.transitions[-4], game.transitions[3:5]) == (clear, (polluted, clear))
-    assert game.reward.mean == (2, 3, 3, 4, -2, -1, -1, 0) != game.constraints[0].signal.mean
-    assert game.reward.mean + (7,) == (*game.reward.mean, 7)  # noqa: RUF005
-    assert game.reward.shares == ((1, (2, 4)), (2, (4, 2)))
-    assert hash(game.reward.mean) == hash(tuple(game.reward.mean))
+    assert list(game.transitions) == [clear, polluted, polluted, polluted] * 2
+    assert (game.transitions[4], game.transitions[-1]) == (clear, polluted)
+    assert list(game.reward.mean) == [2, 3, 3, 4, -2, -1, -1, 0]
+    assert list(game.reward.entries) == [2, (2, 4), (4, 2), 4, -2, -1, -1, 0]
     with pytest.raises(IndexError):
         game.transitions[8]
 
 
-def test_a_game_can_be_made_from_tuples_copied_and_pickled():
+def test_a_game_equals_its_copies_and_no_other():
     game = cmarl_opt.load(DATA / "named.json")
-    parts = {field.name: getattr(game, field.name) for field in fields(game)}
-    reward = replace(game.reward, mean=tuple(game.reward.mean), shares=tuple(game.reward.shares))
-    made = cmarl_opt.Game(**parts | {"transitions": tuple(game.transitions), "reward": reward})
-    assert len({game, made, copy.deepcopy(game), pickle.loads(pickle.dumps(game))}) == 1
-    assert game != replace(game, transitions=game.transitions[::-1])
-    assert game != replace(game, reward=replace(reward, shares=()))
-    doubled = replace(game, reward=type(reward)(tuple(2 * r for r in reward.mean)))
-    assert cmarl_opt.solve(doubled).dual.upper == 2 * Fraction(58, 5)
+    assert len({game, copy.deepcopy(game), pickle.loads(pickle.dumps(game))}) == 1
+    assert game != replace(game, transitions=cmarl_opt.load("example1").transitions)
+    assert game != replace(game, reward=replace(game.reward, shares=None))
+    assert game != replace(game, reward=game.constraints[0].signal)
 
 
 def patterned_game(seed):
@@ -87,8 +81,8 @@ def test_wildcards_in_a_saved_game_stand_for_exactly_its_entries(seed):
     saved, sizes = document("game.json"), (len(game.states), *game.action_counts)
     moves = {(cell, s): p for cell, row in enumerate(game.transitions) for s, p in row}
     assert spelt_out(saved["transitions"], sizes) == moves
-    rewards = {(cell,): r for cell, r in enumerate(game.reward.mean) if r}
-    assert spelt_out(saved["reward"], sizes) == rewards | {(c,): r for c, r in game.reward.shares}
+    rewards = {(cell,): r for cell, r in enumerate(game.reward.entries) if r}
+    assert spelt_out(saved["reward"], sizes) == rewards
 
 
 def test_a_large_game_of_repeated_rows_is_saved_as_few(write):

@@ -1,10 +1,9 @@
 """Long vectors with few distinct values, so that work is done once for each value."""
 
-from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import count
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -15,44 +14,7 @@ _Result = TypeVar("_Result")
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-class LazyTuple(Sequence[_Item]):
-    """Stands in for a tuple, whose items are made from arrays only when they are asked for."""
-
-    @abstractmethod
-    def _item(self, index: int) -> _Item: ...
-
-    @abstractmethod
-    def _equals(self, other: Self) -> bool: ...
-
-    @overload
-    def __getitem__(self, index: int) -> _Item: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> tuple[_Item, ...]: ...
-
-    def __getitem__(self, index: int | slice) -> _Item | tuple[_Item, ...]:
-        chosen = range(len(self))[index]
-        return self._item(chosen) if isinstance(chosen, int) else tuple(map(self._item, chosen))
-
-    def __eq__(self, other: Any) -> bool:
-        if type(other) is type(self):
-            return self is other or self._equals(other)
-        return tuple(self) == other if isinstance(other, tuple) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(tuple(self))
-
-    def __add__(self, other: Sequence[Any]) -> tuple[Any, ...]:
-        return (*self, *other)
-
-    def __radd__(self, other: Sequence[Any]) -> tuple[Any, ...]:
-        return (*other, *self)
-
-    def __repr__(self) -> str:
-        return repr(tuple(self))
-
-
-class Coded(LazyTuple[_Item]):
+class Coded(Generic[_Item]):
     """A vector whose entry i is `values[codes[i]]`."""
 
     def __init__(self, values: Sequence[_Item], codes: Ints) -> None:
@@ -83,11 +45,13 @@ class Coded(LazyTuple[_Item]):
     def __iter__(self) -> Iterator[_Item]:
         return map(self.values.__getitem__, self.codes.tolist())
 
-    def _item(self, index: int) -> _Item:
+    def __getitem__(self, index: int) -> _Item:
         value: _Item = self.values[self.codes[index]]
         return value
 
-    def _equals(self, other: Self) -> bool:
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Coded):
+            return NotImplemented
         shared = coded([*self.values, *other.values]).codes
         return np.array_equal(shared[self.codes], shared[other.codes + len(self.values)])
 

@@ -29,7 +29,7 @@ from cmarl_opt._base.numbers import total
 
 from .coded import Coded, starts_of
 from .tables import Distribution as Distribution
-from .tables import Moves, Rationals, Shares
+from .tables import Moves, Rationals
 
 Entry = Fraction | tuple[Fraction, ...]
 """A reward or signal in one cell: one number for the team, or one per agent."""
@@ -47,34 +47,24 @@ class Agent:
 
 @dataclass(frozen=True, repr=False)
 class Signal:
-    """A reward or safety signal: its mean over the agents in each cell.
-
-    `shares` keeps (cell, each agent's own number) for the cells where the agents differ.
-    """
+    """A reward or safety signal: its mean over the agents in each cell."""
 
     mean: Rationals
-    shares: Shares = Shares.of(())  # noqa: RUF009 (it is immutable)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.mean, Rationals):
-            object.__setattr__(self, "mean", Rationals.of(self.mean))
-        if not isinstance(self.shares, Shares):
-            object.__setattr__(self, "shares", Shares.of(self.shares))
+    shares: Coded[Entry] | None = None
+    """The `entries`, if the agents' own numbers differ in any cell."""
 
     @classmethod
     def of(cls, entries: Coded[Entry]) -> "Signal":
-        """From each cell's entry."""
         own = entries.take(slice(None)).map(lambda r: r if isinstance(r, tuple) else (r,))
         means = own.map(lambda r: total(r) / len(r) if len(r) > 1 else r[0])
-        differing = own.where(lambda r: r.count(r[0]) < len(r))
-        return cls(Rationals.merged(means), Shares(differing, own.take(differing)))
+        shares: Coded[Entry] = own.map(lambda r: r if r.count(r[0]) < len(r) else r[0])
+        differ = any(isinstance(entry, tuple) for entry in shares.values)
+        return cls(Rationals.merged(means), shares if differ else None)
 
-    @cached_property
+    @property
     def entries(self) -> Coded[Entry]:
         """Each cell's entry: the agents' own numbers where they differ, and otherwise the mean."""
-        codes, own = self.mean.codes.copy(), self.shares.numbers
-        codes[self.shares.cells] = len(self.mean.values) + own.codes
-        return Coded([*self.mean.values, *own.values], codes)
+        return self.shares or self.mean
 
 
 @dataclass(frozen=True)
@@ -112,11 +102,6 @@ class Game:
     """The number of steps in an episode; None if play goes on for ever."""
     origin: object = field(default=None, compare=False)
     """What a builder keeps beside the tables, such as their simulator. No file holds it."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.transitions, Moves):
-            rows = dict(enumerate(map(dict, self.transitions)))
-            object.__setattr__(self, "transitions", Moves.of_rows(rows, len(rows)))
 
     def __hash__(self) -> int:
         return hash((self.name, self.discount, self.horizon, len(self.transitions), self.floors))

@@ -1,11 +1,11 @@
 """Exact tables in arrays. A table has few distinct numbers, so each is held and converted once."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from operator import mul
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cmarl_opt._base.arrays import Flags, Floats, Ints, spans
 from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.numbers import number, total
 
-from .coded import Coded, LazyTuple, coded, coded_by, combined, distinct_runs, starts_of
+from .coded import Coded, coded, coded_by, combined, distinct_runs, starts_of
 
 Distribution = tuple[tuple[int, Fraction], ...]
 """The positive entries of a distribution over states, as (state, probability), in order."""
@@ -61,7 +61,7 @@ class Rationals(Coded[Fraction]):
         return floats(self.values, exponent)[self.codes]
 
 
-class Moves(LazyTuple[Distribution]):
+class Moves:
     """The non-zero transition probabilities, by cell and then by next state."""
 
     def __init__(self, starts: Ints, successors: Ints, probabilities: Rationals) -> None:
@@ -114,38 +114,18 @@ class Moves(LazyTuple[Distribution]):
         pairs = tuple(zip(self.successors.tolist(), self.probabilities, strict=True))
         return (pairs[first:last] for first, last in pairwise(self.starts.tolist()))
 
-    def _item(self, index: int) -> Distribution:
-        span = slice(self.starts[index], self.starts[index + 1])
+    def __getitem__(self, cell: int) -> Distribution:
+        span = slice(self.starts[:-1][cell], self.starts[1:][cell])
         values, codes = self.probabilities.values, self.probabilities.codes[span].tolist()
         return tuple(zip(self.successors[span].tolist(), [values[c] for c in codes], strict=True))
 
-    def _equals(self, other: Self) -> bool:
+    def __eq__(self, other: object) -> bool:
         return (
-            np.array_equal(self.starts, other.starts)
+            isinstance(other, Moves)
+            and np.array_equal(self.starts, other.starts)
             and np.array_equal(self.successors, other.successors)
             and self.probabilities == other.probabilities
         )
-
-
-class Shares(LazyTuple[tuple[int, tuple[Fraction, ...]]]):
-    """(cell, each agent's own number), for the cells where the agents' numbers differ."""
-
-    def __init__(self, cells: Ints, numbers: Coded[tuple[Fraction, ...]]) -> None:
-        self.cells, self.numbers = cells, numbers
-
-    @classmethod
-    def of(cls, pairs: Sequence[tuple[int, tuple[Fraction, ...]]]) -> "Shares":
-        cells = np.array([cell for cell, _ in pairs], np.int64)
-        return cls(cells, coded([tuple(numbers) for _, numbers in pairs]))
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    def _item(self, index: int) -> tuple[int, tuple[Fraction, ...]]:
-        return int(self.cells[index]), self.numbers[index]
-
-    def _equals(self, other: Self) -> bool:
-        return np.array_equal(self.cells, other.cells) and self.numbers == other.numbers
 
 
 def exact(numbers: Any, place: Place) -> Rationals:
