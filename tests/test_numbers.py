@@ -112,7 +112,7 @@ def test_fractions_of_numpy_integers_and_arrays_without_axes_are_plain_numbers()
     boxed = [[np.array(0), np.array(0.0)], [np.array(True), 0]]
     assert two(reward=boxed, discount=np.array(0.9)) == two()
     limit = cmarl_opt.at_most(np.array(2), lambda state, _: np.array(state == "field"))
-    assert cmarl_opt.with_constraint(two(), limit).constraints[0].signal.mean == (0, 0, 1, 1)
+    assert [*cmarl_opt.with_constraint(two(), limit).constraints[0].signal.mean] == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_matrix])

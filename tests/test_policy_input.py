@@ -71,7 +71,10 @@ def test_every_container_gives_the_same_value(policy):
         ({"factory0": TABLES[0]}, "nothing is given for the agent 'factory1'"),
         ([Frame(TABLES[0], ["clear"] * 2, ACTIONS)] * 2, "state 'clear' is given twice"),
         ([Frame(TABLES[0], STATES, ["clean", "dirt"])] * 2, "unknown action 'dirt'"),
-        ([{"clear": [0, 1]}] * 2, "reaches the state 'polluted'.*default_action"),
+        (
+            [{"clear": [0, 1]}] * 2,
+            "no row for agent 'factory0' in state 'polluted'.*default_action",
+        ),
         (np.ma.masked_equal(TABLES, 0.75), "state 'clear'.*not a finite"),
         (None, "in place of a list over agents"),
     ],
@@ -211,7 +214,7 @@ def test_a_q_table_by_observation_index_needs_only_what_it_visits(write):
 def test_a_missing_row_that_is_reached_is_named():
     with pytest.raises(InputError, match=r"state 'b', where it observes 'open'.*--default-action"):
         evaluate(corridor(), [{"wall": [0, 1]}])
-    with pytest.raises(InputError, match="reaches the state 'b'"):
+    with pytest.raises(InputError, match=r"no row for .* state 'b'"):
         cmarl_opt.audit(corridor(), {"a": [0, 1]}, kind="joint")
     assert cmarl_opt.audit(corridor(), {"a": [1, 0]}, kind="joint").value == 0
 
@@ -242,7 +245,7 @@ def test_a_state_named_done_needs_its_row_if_the_choice_there_matters():
         discount=0.5,
         initial={"start": 1},
     )
-    with pytest.raises(InputError, match="reaches the state 'done'"):
+    with pytest.raises(InputError, match=r"no row for .* state 'done'"):
         evaluate(game, [[[1, 0]]])
 
 

@@ -1,7 +1,11 @@
-"""Names for the kinds of NumPy array, and one way to gather slices of them."""
+"""Names for the kinds of NumPy array, and ways to get one and to gather its slices."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .errors import InputError
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -13,3 +17,11 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     ends = np.cumsum(lengths)
     indices: Ints = np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
     return indices
+
+
+def as_array(value: Any) -> Any:
+    """A user's array, tensor or frame as a NumPy array. A masked array keeps its mask."""
+    try:
+        return value if np.ma.isMaskedArray(value) else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # a tensor on a GPU, or with gradients
+        raise InputError(f"cannot be read as an array: {error}") from None

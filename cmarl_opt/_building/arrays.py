@@ -11,7 +11,7 @@ import numpy as np
 from cmarl_opt._base.arrays import Flags, Ints
 from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._base.limits import check_size
-from cmarl_opt._base.numbers import Number, epsilon
+from cmarl_opt._base.numbers import ZERO, Number, epsilon
 from cmarl_opt._base.options import count_option
 from cmarl_opt._model.assembly import (
     assemble,
@@ -101,7 +101,7 @@ def from_arrays(
         agents=observing(agents, given_states, observations),
         initial=_by_state(start.positions, shares),
         transitions=moves,
-        reward={},
+        reward=Coded([ZERO], np.zeros(len(moves), np.int64)),
         unavailable=unavailable,
         horizon=horizon,
         epsilon=max(epsilon(given.values), epsilon(start.values)),

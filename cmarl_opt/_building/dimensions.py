@@ -19,6 +19,7 @@ class Dimension:
     def __init__(self, noun: str, names: Sequence[str], parts: Sequence["Dimension"] = ()) -> None:
         self.noun, self.names, self.parts = noun, tuple(names), parts
         self.size: int = prod(part.size for part in parts) if parts else len(names)
+        self.is_named: bool = any(p.is_named for p in parts) or self.names != numbered(len(names))
         self._adopted: tuple[str, ...] = ()
 
     @classmethod
@@ -29,16 +30,14 @@ class Dimension:
         """Where each label of a pandas index belongs."""
         if (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1):
             return np.arange(self.size)  # The range that pandas gives to a table with no labels.
-        return self._placed(list(index))
-
-    def _placed(self, labels: Sequence[Any]) -> Ints:
+        labels = list(index)
         texts = tuple(map(str, labels))
         if len(set(texts)) != self.size:
             raise InputError(f"expected {self.size} different labels, one for each {self.noun}")
         if self.parts and all(isinstance(x, tuple) and len(x) == len(self.parts) for x in labels):
             levels = map(coded, zip(*labels, strict=True))
             indices = [
-                p._placed(x.values)[x.codes] for p, x in zip(self.parts, levels, strict=True)
+                p.positions(x.values)[x.codes] for p, x in zip(self.parts, levels, strict=True)
             ]
             return np.asarray(np.ravel_multi_index(indices, [part.size for part in self.parts]))
         for names in (self.names, self._adopted, numbered(self.size)):
@@ -49,18 +48,13 @@ class Dimension:
 
     def _adopt(self, texts: tuple[str, ...]) -> Ints:
         """Labels that are none of the names count in order, and later tables must match them."""
-        known = self._adopted or (self.names if self._is_named() else ())
+        known = self._adopted or (self.names if self.is_named else ())
         if self._adopted or set(texts) & set(known):
             raise unknown(self.noun, min(set(texts) - set(known)), known)
-        if self._is_named():
+        if self.is_named:
             caution(
                 f"the labels {brief(texts[0])} … name no {self.noun} of the game, "
                 "so they are taken in their own order"
             )
         self._adopted = texts
         return np.arange(self.size)
-
-    def _is_named(self) -> bool:
-        if self.parts:
-            return any(part._is_named() for part in self.parts)
-        return self.names != numbered(self.size)

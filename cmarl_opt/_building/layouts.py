@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmarl_opt._base.arrays import Ints
+from cmarl_opt._base.arrays import Ints, as_array
 from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.limits import check_entries
 from cmarl_opt._model.game import Agent
@@ -124,10 +124,7 @@ def _unboxed(array: Any) -> Any:
     """A NumPy array for anything that offers one, and a list for an array of matrices."""
     if isinstance(array, np.generic) or not hasattr(array, "__array__"):
         return array
-    try:
-        array = array if np.ma.isMaskedArray(array) else np.asarray(array)
-    except (TypeError, ValueError, RuntimeError) as error:  # a tensor on a GPU, or with gradients
-        raise InputError(f"cannot be read as an array: {error}") from None
+    array = as_array(array)
     if array.dtype != object or not array.size or not (inner := _rank(array.flat[0])):
         return array
     # MATLAB's cell of matrices arrives with the shape (1, n).

@@ -14,7 +14,7 @@ from cmarl_opt._model.assembly import DONE
 from cmarl_opt._model.game import Game
 
 from .functions import SignalFunction, from_functions
-from .limit import Limit
+from .limit import Limit, listed_limits
 
 
 def from_gymnasium(
@@ -64,8 +64,6 @@ def from_gymnasium(
 
         return signal
 
-    with located("constraints"):
-        limits = list_option(constraints)
     return from_functions(
         states=chain(range(states), [DONE]),
         actions={"agent0": range(actions)},
@@ -74,10 +72,7 @@ def from_gymnasium(
         discount=discount,
         horizon=horizon,
         initial=dict(enumerate(core.initial_state_distrib)),
-        constraints=[
-            replace(limit, signal=expected(limit.signal)) if isinstance(limit, Limit) else limit
-            for limit in limits
-        ],
+        constraints=[replace(c, signal=expected(c.signal)) for c in listed_limits(constraints)],
         available=lambda state, _, action: not table.get(state) or action in table[state],
         name=name or str(getattr(getattr(core, "spec", None), "id", "toy-text")),
     )

@@ -9,27 +9,19 @@ from cmarl_opt._base.limits import check_size
 from cmarl_opt._base.numbers import rational
 from cmarl_opt._base.options import count_option
 from cmarl_opt._model.assembly import ConstraintTable, assemble, check_names, numbered
-from cmarl_opt._model.game import Agent, Game, Sense
+from cmarl_opt._model.game import SENSES, Agent, Game, Sense
 
 from .game_rows import FileRows, Tables, listed
 from .game_writer import GAME_FORMATS
 
 _REQUIRED = ("format", "discount", "states", "agents", "initial", "transitions")
 _OPTIONAL = ("name", "description", "reward", "constraints", "unavailable", "horizon", "$schema")
-_SENSES: tuple[Sense, ...] = ("at_least", "at_most")
 
 
 def read_game(
-    document: object,
-    *,
-    name: str = "game",
-    discount: Fraction | None = None,
-    horizon: int | None = None,
+    document: object, *, name: str, discount: Fraction | None, horizon: int | None
 ) -> Game:
-    """The game in `document`. `name` serves if it has none.
-
-    `discount` and `horizon` override its own.
-    """
+    """`name` serves if the document has none. `discount` and `horizon` override its own."""
     if isinstance(document, dict) and document.get("format", GAME_FORMATS[0]) not in GAME_FORMATS:
         known = " or ".join(map(repr, GAME_FORMATS))
         raise InputError(f"the format is {brief(document['format'])}; a game has {known}")
@@ -90,8 +82,8 @@ def _constraint(
     number: int, item: object, tables: Tables
 ) -> tuple[tuple[str, Sense, Fraction], FileRows]:
     with located(f"constraints, entry {number}"):
-        fields = _fields(item, ("signal",), ("name", *_SENSES))
-        senses = [sense for sense in _SENSES if sense in fields]
+        fields = _fields(item, ("signal",), ("name", *SENSES))
+        senses = [sense for sense in SENSES if sense in fields]
         if len(senses) != 1:
             raise InputError("give exactly one of 'at_least' and 'at_most'")
         with located(senses[0]):

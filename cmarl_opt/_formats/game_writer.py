@@ -27,33 +27,28 @@ _MOST_NAMED_ROWS = 100_000
 _Columns = Sequence[Coded[Any]]
 
 
-def game_document(game: Game, *, by_name: bool = False, observes: bool = True) -> dict[str, Any]:
-    """Rows refer to states and actions by index, which is compact, or `by_name`, for a person.
-
-    Without `observes` the agents' labels are left out. The format is the lowest that will do.
-    """
+def game_document(game: Game) -> dict[str, Any]:
+    """In the lowest format that will do. Rows refer to states and actions by index."""
     with without_collection():
-        return _document(game, _listed, by_name, observes)
+        return _document(game, _listed, by_name=False)
 
 
 def write_game(game: Game, path: PathLike) -> None:
-    write_json(path, _document(game, _encoded, by_name=True, observes=True))
+    write_json(path, _document(game, _encoded, by_name=True))
 
 
-def _document(
-    game: Game, table: Callable[[_Columns], object], by_name: bool, observes: bool
-) -> dict[str, Any]:
+def _document(game: Game, table: Callable[[_Columns], object], by_name: bool) -> dict[str, Any]:
     agents = [
         {"name": agent.name, "actions": _declaration(agent.actions)}
-        | ({"observes": list(agent.observes)} if observes and agent.observes else {})
+        | ({"observes": list(agent.observes)} if agent.observes else {})
         for agent in game.agents
     ]
-    extended = game.horizon is not None or any("observes" in agent for agent in agents)
+    extended = game.episodic or any("observes" in agent for agent in agents)
     document: dict[str, Any] = {"format": GAME_FORMATS[extended], "name": game.name}
     if game.description:
         document["description"] = game.description
     document["discount"] = exact_text(game.discount)
-    if game.horizon is not None:
+    if game.episodic:
         document["horizon"] = game.horizon
     columns = _Tables(game, by_name)
     document |= {

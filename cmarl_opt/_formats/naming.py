@@ -8,8 +8,10 @@ refused.
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from cmarl_opt._base.errors import InputError, brief, unknown
 
@@ -74,7 +76,9 @@ class Names:
         if isinstance(reference, str):  # JSON keys and the command line turn an index into text.
             whole = is_whole(reference) and not self.misleading
         else:
-            whole = isinstance(reference, Real) and abs(reference) < 1e18 and not reference % 1
+            whole = isinstance(reference, Integral) or (
+                isinstance(reference, float | np.floating) and float(reference).is_integer()
+            )
         if not whole:
             return None, None
         number = int(reference)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cmarl_opt._base.arrays import as_array
 from cmarl_opt._base.errors import InputError, brief
 
 from .naming import Names
@@ -39,12 +40,9 @@ def plain(value: Any) -> Any:
     """A NumPy array or scalar for anything that offers one. A masked entry becomes NaN."""
     if isinstance(value, np.generic) or not hasattr(value, "__array__"):
         return value
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:  # a tensor on a GPU, or with gradients
-        raise InputError(f"cannot be read as an array: {error}") from None
-    if np.ma.isMaskedArray(value):
-        array = np.where(np.ma.getmask(value), np.nan, array) if value.mask.any() else array
+    array = np.asarray(as_array(value))
+    if np.ma.is_masked(value):
+        array = np.where(value.mask, np.nan, array)
     return (array.astype(int) if array.dtype == bool else array)[()]
 
 

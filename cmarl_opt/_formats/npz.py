@@ -21,11 +21,9 @@ from cmarl_opt._building.arrays import from_arrays
 from cmarl_opt._building.layouts import Sparse, objects
 from cmarl_opt._building.limit import Limit
 from cmarl_opt._model.coded import Coded
-from cmarl_opt._model.game import Game, Sense, Signal
+from cmarl_opt._model.game import SENSES, Game, Signal
 
 from .files import PathLike, read_arrays, replacing
-
-_SENSES: tuple[Sense, ...] = ("at_least", "at_most")
 
 
 def read_npz(path: PathLike, *, name: str, discount: Fraction | None, horizon: int | None) -> Game:
@@ -90,7 +88,7 @@ def write_npz(game: Game, path: PathLike) -> None:
         "initial": [exact_text(start[s]) if s in start else "0" for s in range(len(game.states))],
         "layout": "SAS",
     }
-    if game.horizon is not None:
+    if game.episodic:
         arrays["horizon"] = game.horizon
     for m, agent in enumerate(game.agents):
         arrays[f"actions_{m}"], arrays[f"available_{m}"] = agent.actions, game.action_masks[m]
@@ -116,12 +114,8 @@ def write_npz(game: Game, path: PathLike) -> None:
         own = signal.entries.take(cells).map(lambda r: r if isinstance(r, tuple) else (r,) * count)
         agents = np.tile(np.arange(count), len(cells))
         shares = [share for entry in own.values for share in entry]
-        put(
-            key,
-            Coded(shares, np.repeat(own.codes * count, count) + agents),
-            cells.repeat(count),
-            agents,
-        )
+        codes = np.repeat(own.codes * count, count) + agents
+        put(key, Coded(shares, codes), cells.repeat(count), agents)
 
     put("transitions", moves.probabilities, moves.cells, moves.successors)
     put_signal("reward", "reward_layout", game.reward)
@@ -194,7 +188,7 @@ class _Archive:
         return Sparse(shape, np.ravel_multi_index(tuple(index.T.astype(int)), shape), values)
 
     def constraint(self, name: str, sizes: dict[str, int]) -> Limit:
-        senses = [sense for sense in _SENSES if f"{sense}_{name}" in self.arrays]
+        senses = [sense for sense in SENSES if f"{sense}_{name}" in self.arrays]
         if len(senses) != 1:
             raise InputError(
                 f"signal_{name} needs exactly one of at_least_{name} and at_most_{name}"

@@ -71,7 +71,7 @@ def _choice_matters(game: Game, agent: int, state: int) -> bool:
         return False
     signals = [game.reward.entries, *(c.signal.entries for c in game.constraints)]
     outcomes: dict[tuple[int, ...], object] = {}
-    for actions in product(*(np.flatnonzero(mask[state]) for mask in game.action_masks)):
+    for actions in product(*(np.flatnonzero(mask[state]).tolist() for mask in game.action_masks)):
         cell = state * game.joint_count + int(np.ravel_multi_index(actions, game.action_counts))
         outcome = game.transitions[cell], [signal[cell] for signal in signals]
         if outcomes.setdefault(actions[:agent] + actions[agent + 1 :], outcome) != outcome:
@@ -81,14 +81,11 @@ def _choice_matters(game: Game, agent: int, state: int) -> bool:
 
 def _missing(game: Game, m: int, point: int, default: int | None) -> InputError:
     agent, (step, state) = game.agents[m], game.step_and_state(point)
-    place = f"the state {brief(game.states[state])}" + ("" if step is None else f" at step {step}")
     seen = f", where it observes {brief(agent.observes[state])}" if agent.observes else ""
     mend = (
         "add the row, or give a `default_action` (`--default-action`)"
         if default is None
         else f"the default action {brief(agent.actions[default])} is unavailable there"
     )
-    return InputError(
-        f"policy of agent {brief(agent.name)}: play reaches {place}{seen}, "
-        f"but no row is given for that; {mend}"
-    )
+    place = game.place_name(m, state, step)
+    return InputError(f"the policy has no row for {place}{seen}, and play gets there; {mend}")

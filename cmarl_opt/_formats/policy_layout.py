@@ -71,7 +71,7 @@ class RowFinder:
 
     def _read_alike(self, levels: list[Level]) -> bool:
         in_order = all(level.keys is None for level in levels)
-        return in_order and np.array_equal(*self._seen.values())
+        return in_order and np.array_equal(self._seen["state"], self._seen["observation"])
 
     def _sheet(self, noun: Per, step: int | None, table: Any, expected: str) -> Sheet:
         axis, level = self.axes[noun], opened(table)

@@ -78,7 +78,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Trainers copy one environment many times, so a copy must not repeat our draws."""
-        vars(self).update(state)
+        self.__dict__.update(state)
         if type(self._random) is np.random.Generator:
             self._random = np.random.default_rng()
 

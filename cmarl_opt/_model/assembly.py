@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +15,10 @@ from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.limits import check_entries, check_horizon, check_size
 from cmarl_opt._base.numbers import ZERO, short_text
 
-from .coded import Coded, coded
+from .coded import Coded
 from .distributions import Repairs
-from .game import Agent, Constraint, Game, Sense, Signal, availability
-from .game import Entry as Entry
+from .game import Agent, Constraint, Entry, Game, Sense, Signal, availability
 from .tables import Distribution, Moves, Rationals
-
-SignalTable = Mapping[int, Entry] | Coded[Entry]
-"""A reward or signal: {cell: entry} with the other cells 0, or an entry for every cell."""
 
 BEYOND = "(past the horizon)"
 """The last state of a game from which states that no episode reaches were left out."""
@@ -38,7 +33,7 @@ class ConstraintTable(NamedTuple):
     name: str
     sense: Sense
     limit: Fraction
-    signal: SignalTable
+    signal: Coded[Entry]
 
 
 def numbered(count: int) -> tuple[str, ...]:
@@ -54,8 +49,8 @@ def assemble(
     states: Sequence[str],
     agents: Sequence[Agent],
     initial: Mapping[int, Fraction],
-    transitions: Mapping[int, Mapping[int, Fraction]] | Moves,
-    reward: SignalTable,
+    transitions: Moves,
+    reward: Coded[Entry],
     constraints: Sequence[ConstraintTable] = (),
     unavailable: Iterable[tuple[int, int, int]] = (),
     horizon: int | None = None,
@@ -77,8 +72,6 @@ def assemble(
         check_observations(agent, len(states))
 
     removed, repairs = frozenset(unavailable), Repairs()
-    if not isinstance(transitions, Moves):
-        transitions = Moves.of_rows(transitions, len(states) * prod(counts))
     check_entries(len(transitions.successors))
     available = available_cells(states, agents, removed)
     start = _start(initial, repairs, epsilon)
@@ -114,21 +107,10 @@ def with_constraints(game: Game, tables: Sequence[ConstraintTable]) -> Game:
     return replace(game, constraints=(*game.constraints, *added))
 
 
-def make_signal(table: SignalTable, transitions: Moves) -> Signal:
-    """A signal from its table. What the table says of unavailable cells is dropped."""
-    entries = _dense_signal(table, len(transitions))
+def make_signal(entries: Coded[Entry], transitions: Moves) -> Signal:
+    """What `entries` says of unavailable cells is dropped."""
     codes = np.where(transitions.available, entries.codes, len(entries.values))
     return Signal.of(Coded([*entries.values, ZERO], codes))
-
-
-def _dense_signal(table: SignalTable, cell_count: int) -> Coded[Entry]:
-    """An entry for every cell."""
-    if isinstance(table, Coded):
-        return table
-    given = coded([ZERO, *table.values()])
-    codes = np.zeros(cell_count, np.int64)
-    codes[list(table)] = given.codes[1:]
-    return Coded(given.values, codes)
 
 
 def available_cells(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,10 @@ class SparseRows(NamedTuple):
     indices: Ints
     indptr: Ints
 
+    @classmethod
+    def of(cls, matrix: Any) -> "SparseRows":
+        return cls(matrix.data, matrix.indices, matrix.indptr)
+
 
 class Plan(NamedTuple):
     """A deterministic policy that is best for one weighting of the signals, and its values."""
@@ -56,8 +60,8 @@ class FloatGame:
     action_counts: tuple[int, ...]
     initial: Floats
     """[state]"""
-    transitions: "sparse.csr_array"
-    """[state × joint actions + joint action, next state]"""
+    sparse_rows: SparseRows
+    """Those of `transitions`. Importing SciPy takes longer than solving a small game."""
     signals: Floats
     """[k, state, joint action]; k = 0 is the reward."""
     limits: Floats
@@ -65,11 +69,6 @@ class FloatGame:
     """[state, joint action]"""
     stages: tuple[int, ...] = ()
     """With a horizon: where each step's points start, then their end. The last has no moves."""
-
-    if TYPE_CHECKING:
-
-        @property
-        def sparse_rows(self) -> SparseRows: ...
 
     @property
     def total_discount(self) -> float:
@@ -168,7 +167,7 @@ class FloatGame:
         rows, played = np.divmod(places := np.flatnonzero(mixtures), joints)
         starts = np.searchsorted(rows, np.arange(states * count + 1))
         entries = mixtures.ravel()[places], rows // count * joints + played, starts
-        return sparse.csr_array(entries, (states * count, states * joints)) @ self._matrix
+        return sparse.csr_array(entries, (states * count, states * joints)) @ self.transitions
 
     def plan(
         self,
@@ -235,7 +234,8 @@ class FloatGame:
         return [((i, j), self.moves[i * joints : j * joints]) for i, j in pairwise(self.stages)]
 
     @cached_property
-    def _matrix(self) -> "sparse.csr_array":
+    def transitions(self) -> "sparse.csr_array":
+        """[state × joint actions + joint action, next state]"""
         from scipy import sparse
 
         data, indices, starts = self.sparse_rows
@@ -247,20 +247,10 @@ class FloatGame:
         """`transitions`, as a dense array if that is small."""
         cells, states = self.available.size, len(self.initial)
         if cells * states > _DENSE_ENTRIES:
-            return self._matrix
+            return self.transitions
         data, indices, starts = self.sparse_rows
         places = np.arange(cells).repeat(np.diff(starts)) * states + indices
         return np.bincount(places, data, cells * states).astype(float).reshape(cells, states)
-
-
-def _keep_rows(game: FloatGame, matrix: Any) -> None:
-    rows = matrix if isinstance(matrix, SparseRows) else matrix.tocsr()
-    vars(game)["sparse_rows"] = SparseRows(rows.data, rows.indices, rows.indptr)
-
-
-# Importing SciPy takes longer than solving a small game. So the field also takes `SparseRows`, and
-# makes its matrix only when it is read.
-FloatGame.transitions = property(lambda game: game._matrix, _keep_rows)  # type: ignore[assignment]
 
 
 def float_game(game: Game) -> FloatGame:
@@ -294,10 +284,10 @@ def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Float
         discount=float(game.discount),
         action_counts=game.action_counts,
         initial=initial,
-        transitions=cast(Any, SparseRows(probabilities, position[successors], starts)),
+        sparse_rows=SparseRows(probabilities, position[successors], starts),
         signals=np.array([r.take(cells).floats(e).reshape(shape) for r, e in signals]),
         limits=limits,
-        available=(np.diff(game.transitions.starts) > 0)[cells].reshape(shape),
+        available=game.transitions.available[cells].reshape(shape),
         stages=tuple(map(int, stages)),
     )
 

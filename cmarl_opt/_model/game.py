@@ -20,11 +20,12 @@ from functools import cached_property
 from itertools import product
 from math import prod
 from operator import neg
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Ints, spans
+from cmarl_opt._base.errors import brief
 from cmarl_opt._base.numbers import total
 
 from .coded import Coded, starts_of
@@ -35,6 +36,7 @@ Entry = Fraction | tuple[Fraction, ...]
 """A reward or signal in one cell: one number for the team, or one per agent."""
 
 Sense = Literal["at_least", "at_most"]
+SENSES: tuple[Sense, ...] = get_args(Sense)
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,11 @@ class Game:
         """The step is None if play goes on for ever."""
         step, state = divmod(point, len(self.states))
         return step if self.episodic else None, state
+
+    def place_name(self, agent: int, state: int, step: int | None = None) -> str:
+        """For a message."""
+        when = "" if step is None else f" at step {step}"
+        return f"agent {brief(self.agents[agent].name)} in state {brief(self.states[state])}{when}"
 
     def first_point_after(self, point: int) -> int | None:
         """A move from `point` to state s reaches this point + s. None after the last step."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
-from cmarl_opt._base.errors import brief
 from cmarl_opt._base.numbers import ZERO, short_text
 
 from .policy import Policy
@@ -24,11 +23,9 @@ class Membership:
             starts = np.arange(len(space.rows))[:, None] * space.game.point_count
             places = np.ravel(starts + space.points)
             _, first_places, copies = np.unique(rows, return_index=True, return_inverse=True)
-            repeats = places != places[first_places][copies]
-            self._places, self._first_places = (
-                places[repeats],
-                places[first_places][copies][repeats],
-            )
+            firsts = places[first_places][copies]
+            repeats = places != firsts
+            self._places, self._first_places = places[repeats], firsts[repeats]
 
     def departures(self, policy: Policy) -> Iterator[str]:
         """One place where the policy breaks a tie, and one where it should not randomise."""
@@ -64,8 +61,7 @@ class Membership:
         game = self.space.game
         agent, point = divmod(place, game.point_count)
         step, state = game.step_and_state(point)
-        when = "" if step is None else f" at step {step}"
-        return f"agent {brief(game.agents[agent].name)} in state {brief(game.states[state])}{when}"
+        return game.place_name(agent, state, step)
 
 
 def stacked(tables: Sequence[Floats]) -> Floats:

@@ -30,6 +30,13 @@ class Policy(tuple[PolicyTable, ...]):
     _agents: tuple[str, ...] = ()
 
     @classmethod
+    def of(cls, game: Game, tables: Iterable[Any]) -> Self:
+        """Tables that can also be found by their agents' names."""
+        policy = cls(tables)
+        policy._agents = tuple(agent.name for agent in game.agents)
+        return policy
+
+    @classmethod
     def from_json(cls, tables: list[Any]) -> Self:
         """The inverse of `to_json`."""
         row = cache(lambda texts: tuple(map(rational, texts)))  # Large tables repeat their rows.
@@ -64,7 +71,7 @@ class JointPolicy:
                 return marginals(game, table)
             return tuple(zip(*map(parts, table), strict=True))
 
-        return _named(game, parts(self.table))
+        return Policy.of(game, parts(self.table))
 
     def to_json(self) -> list[Any]:
         return table_json(self.table)
@@ -72,7 +79,7 @@ class JointPolicy:
 
 def presented(game: Game, tables: Iterable[PolicyTable]) -> Policy:
     """A policy over points as users see it: by agent's name, and by step if there is a horizon."""
-    return _named(game, (by_step(game, table) for table in tables))
+    return Policy.of(game, (by_step(game, table) for table in tables))
 
 
 def by_step(game: Game, table: PolicyTable) -> Any:
@@ -132,9 +139,3 @@ def _table_from_json(table: list[Any], row: Callable[[Any], Row]) -> tuple[Any, 
     if isinstance(table[0], list):
         return tuple([_table_from_json(part, row) for part in table])
     return row(tuple(table))
-
-
-def _named(game: Game, tables: Iterable[Any]) -> Policy:
-    policy = Policy(tables)
-    policy._agents = tuple(agent.name for agent in game.agents)
-    return policy

@@ -137,14 +137,12 @@ class PolicySpace:
         counts = np.repeat(self.game.action_counts, len(self.game.states))
         clashes = (masks != masks[first]).any(axis=1) | (counts != counts[first])
         for place in np.flatnonzero(clashes)[:1].tolist():
-            raise InputError(
-                f"policies {','.join(self.words)}: {self._place(first[place])} and "
-                f"{self._place(place)} would play the same distribution, but have different "
-                "actions available; give them the same actions, or different labels"
+            one, other = (
+                self.game.place_name(*divmod(own, len(self.game.states)))
+                for own in (first[place], place)
             )
-
-    def _place(self, place: int) -> str:
-        agent, state = divmod(place, len(self.game.states))
-        return (
-            f"agent {brief(self.game.agents[agent].name)} in state {brief(self.game.states[state])}"
-        )
+            raise InputError(
+                f"policies {','.join(self.words)}: {one} and {other} would play the same "
+                "distribution, but have different actions available; give them the same actions, "
+                "or different labels"
+            )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
-from cmarl_opt._model.floats import FloatGame
+from cmarl_opt._model.floats import FloatGame, SparseRows
 
 NOT_HELD = -1
 
@@ -45,7 +45,7 @@ class Narrowing(NamedTuple):
         return replace(
             view,
             action_counts=(count,),
-            transitions=mixer @ view.transitions,
+            sparse_rows=SparseRows.of(mixer @ view.transitions),
             signals=signals.reshape(-1, states, count),
             available=np.diff(mixer.indptr).reshape(states, count) > 0,
         )
