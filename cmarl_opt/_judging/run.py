@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,12 +40,6 @@ class _GivenRun(NamedTuple):
     steps: Ints
 
 
-@overload
-def audit_run(
-    game: GameSource, runs: Mapping[Any, RunSource], **options: Any
-) -> LearningCurves: ...  # type: ignore[overload-overlap]
-@overload
-def audit_run(game: GameSource, runs: RunSource, **options: Any) -> RunAudit: ...
 def audit_run(
     game: GameSource,
     runs: RunSource | Mapping[Any, RunSource],
@@ -59,7 +53,7 @@ def audit_run(
     certificate: CertificateSource | None = None,
     tol: Number | None = None,
     time_limit: float | None = None,
-) -> RunAudit | LearningCurves:
+) -> Any:
     """Judge a run: a sequence of policies, or a file that holds one under the key "policies".
 
     One run gives a `RunAudit`. A dict of runs, by seed or by name, gives `LearningCurves`. `steps`
