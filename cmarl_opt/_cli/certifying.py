@@ -23,14 +23,12 @@ class _Explained(Reportable):
     """For the explanation."""
 
     def to_json(self) -> dict[str, Any]:
-        return self.result.to_json() | {"explanation": self._explanation().to_json()}
+        explanation = cmarl_opt.explain(self.result, time_limit=self.seconds)
+        return self.result.to_json() | {"explanation": explanation.to_json()}
 
     def blocks(self) -> Iterator[Block]:
         yield from self.result.blocks()
-        yield from self._explanation().blocks()
-
-    def _explanation(self) -> "cmarl_opt.Explanation":
-        return cmarl_opt.explain(self.result, time_limit=self.seconds)
+        yield from cmarl_opt.explain(self.result, time_limit=self.seconds).blocks()
 
 
 def solve(
@@ -56,7 +54,7 @@ def solve(
     as_json: options.AsJson = False,
 ) -> None:
     """Prove the optimum, the dual and the duality gap."""
-    terminal.check_outputs([game, *map(str, filter(None, [start]))], certificate)
+    terminal.check_outputs([game, start], certificate)
     loaded = cmarl_opt.load(game)
     with terminal.search_progress() as progress:
         result = cmarl_opt.solve(
@@ -98,9 +96,7 @@ def verify(
 
 def relax(
     game: options.Game,
-    time_limit: Annotated[
-        float | None, Option(metavar="SECONDS", help="Give up after this long.")
-    ] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Then give up.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Solve the LP relaxation, in which the agents may correlate."""

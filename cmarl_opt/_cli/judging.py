@@ -88,17 +88,10 @@ def audit(
 
     if selfish or (multipliers, multiplier_cap, claimed_value) != (None, None, None):
         raise InputError("--selfish, multipliers and a claimed value go with one policy, not --run")
-    inputs = map(str, filter(None, [game, *files, certificate]))
-    terminal.check_outputs(inputs, csv, latex, plot=plot)
+    terminal.check_outputs([game, *files, certificate], csv, latex, plot=plot)
     counts: Any = None if steps is None else options.split(steps)
     result = cmarl_opt.audit_run(game, _runs(files), steps=counts, **shared)
-    terminal.present(
-        result,
-        as_json,
-        (csv, terminal.text_writer(result.to_csv)),
-        (latex, terminal.text_writer(result.to_latex)),
-        (plot, lambda path: cmarl_opt.plots.save(cmarl_opt.plots.learning_curves(result), path)),
-    )
+    terminal.present_table(result, as_json, csv, latex, plot, "learning_curves")
     runs = result.runs.values() if files[1:] else [result]
     raise Exit(_exit_code([each.last for each in runs], result.settled))
 
@@ -136,13 +129,7 @@ def compare(
             qcqp_time_limit=qcqp_time_limit,
             progress=progress,
         )
-    terminal.present(
-        comparison,
-        as_json,
-        (csv, terminal.text_writer(comparison.to_csv)),
-        (latex, terminal.text_writer(comparison.to_latex)),
-        (plot, lambda path: cmarl_opt.plots.save(cmarl_opt.plots.comparison(comparison), path)),
-    )
+    terminal.present_table(comparison, as_json, csv, latex, plot, "comparison")
     stopped = comparison.result.status == "stopped" or any(r.cut_short for r in comparison.runs)
     raise Exit(terminal.STOPPED if stopped else 0)
 

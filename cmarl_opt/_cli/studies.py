@@ -49,8 +49,7 @@ def ladder(
             progress=progress,
             on_settled=_announce,
         )
-    picture = plot, lambda path: cmarl_opt.plots.save(cmarl_opt.plots.ladder(result), path)
-    terminal.present(result, as_json, *_tables(result, csv, latex), picture)
+    terminal.present_table(result, as_json, csv, latex, plot, "ladder")
     if result.unsaved:
         raise cmarl_opt.InputError(result.unsaved[0])
     raise _ending(result.classes.values())
@@ -97,8 +96,7 @@ def sweep(
             workers=workers,
             progress=progress,
         )
-    picture = plot, lambda path: cmarl_opt.plots.save(cmarl_opt.plots.frontier(result), path)
-    terminal.present(result, as_json, *_tables(result, csv, latex), picture)
+    terminal.present_table(result, as_json, csv, latex, plot, "frontier")
     raise _ending(result.points.values())
 
 
@@ -130,7 +128,7 @@ def batch(
             workers=workers,
             progress=progress,
         )
-    terminal.present(result, as_json, *_tables(result, csv, latex))
+    terminal.present_table(result, as_json, csv, latex)
     raise _ending(result.games.values())
 
 
@@ -152,17 +150,6 @@ def _executor(scheduler: str | None) -> Iterator[Executor | None]:
             yield executor
     finally:
         logging.disable(logging.NOTSET)
-
-
-def _tables(
-    result: "cmarl_opt.Ladder | cmarl_opt.Sweep | cmarl_opt.Batch",
-    csv: Path | None,
-    latex: Path | None,
-) -> list[tuple[Path | None, terminal.Writer]]:
-    return [
-        (csv, terminal.text_writer(result.to_csv)),
-        (latex, terminal.text_writer(result.to_latex)),
-    ]
 
 
 def _ending(outcomes: Collection["Outcome"]) -> Exit:

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
+import cmarl_opt
 from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import decimal_text
@@ -37,24 +38,40 @@ _LOG = logging.getLogger("cmarl_opt.search")
 
 def present(result: Reportable, as_json: bool, *files: tuple[Path | None, Writer]) -> None:
     """Show an answer, and write each file that has a path. No failure costs any of the others."""
-    failures: list[InputError] = []
+    failures = []
+
+    def attempt(action: Callable[[Any], object], argument: object) -> None:
+        try:
+            action(argument)
+        except InputError as error:
+            failures.append(str(error))
+
     try:
         for path, write in files:
-            with _collected(failures):
-                if path:
-                    write(path)
+            if path:
+                attempt(write, path)
     finally:
-        with _collected(failures):
-            if as_json:
-                print_json(result.to_json())
-            else:
-                print_blocks(result.blocks())
+        attempt(*((print_json, result.to_json()) if as_json else (print_blocks, result.blocks())))
     if failures:
-        raise InputError("; ".join(map(str, failures)))
+        raise InputError("; ".join(failures))
 
 
-def text_writer(render: Callable[[], str]) -> Writer:
-    return lambda path: write_text(path, render())
+def present_table(
+    result: Any,
+    as_json: bool,
+    csv: Path | None,
+    latex: Path | None,
+    plot: Path | None = None,
+    figure: str = "",
+) -> None:
+    """`present`, with the answer's table and the `figure` that `cmarl_opt.plots` draws of it."""
+    present(
+        result,
+        as_json,
+        (csv, lambda path: write_text(path, result.to_csv())),
+        (latex, lambda path: write_text(path, result.to_latex())),
+        (plot, lambda path: cmarl_opt.plots.save(getattr(cmarl_opt.plots, figure)(result), path)),
+    )
 
 
 def print_json(document: object) -> None:
@@ -79,11 +96,11 @@ def complain(kind: str, message: object) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def check_outputs(inputs: Iterable[str], *outputs: Path | None, plot: Path | None = None) -> None:
+def check_outputs(inputs: Iterable[Any], *outputs: Path | None, plot: Path | None = None) -> None:
     """Refuse, before the work starts, an output that cannot be written or would destroy a file."""
     if plot:
         check_picture(plot)
-    taken = set(map(os.path.realpath, inputs))
+    taken = set(map(os.path.realpath, filter(None, inputs)))
     for path in filter(None, (*outputs, plot)):
         check_writable(path)
         if os.path.realpath(path) in taken:
@@ -140,7 +157,8 @@ def search_progress() -> Iterator[Callable[["Progress"], None] | None]:
             )
             status.update(Text(line))
 
-    with console.status("Solving the relaxation", spinner=_spinner(console)) as status:
+    spinner = "line" if console.options.ascii_only else "dots"
+    with console.status("Solving the relaxation", spinner=spinner) as status:
         yield update
 
 
@@ -163,10 +181,6 @@ def _shows_progress(console: Console) -> bool:
     return console.is_terminal and not _LOG.isEnabledFor(logging.INFO)
 
 
-def _spinner(console: Console) -> str:
-    return "line" if console.options.ascii_only else "dots"
-
-
 def _print(text: str) -> None:
     try:
         print(legible(text, sys.stdout.encoding), end="", flush=True)
@@ -174,11 +188,3 @@ def _print(text: str) -> None:
         raise
     except OSError as error:
         raise InputError(f"standard output cannot be written: {error.strerror}") from None
-
-
-@contextmanager
-def _collected(failures: list[InputError]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        failures.append(error)

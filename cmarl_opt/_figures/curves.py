@@ -7,12 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from cmarl_opt._base.errors import InputError
 from cmarl_opt._judging.curves import QUANTITIES, quantities
 from cmarl_opt._judging.run_report import LearningCurves, RunAudit
 from cmarl_opt._reports.wording import class_name
 
-from .style import COLOURS, finish, keyed, level, panels
+from .style import COLOURS, check_result, finish, keyed, level, panels
 
 Audited = LearningCurves | RunAudit
 
@@ -23,10 +22,8 @@ def learning_curves(result: Audited | Mapping[str, Audited]) -> Figure:
     A dict by name draws several learners together, each against the optimum of its own class.
     """
     given = dict(result) if isinstance(result, Mapping) else {"mean over the runs": result}
-    if not given or not all(isinstance(audited, Audited) for audited in given.values()):
-        raise InputError(
-            f"expected what audit_run returns, or a dict of such, not a {type(result).__name__}"
-        )
+    for audited in given.values() or [result]:
+        check_result(audited, Audited, "audit_run")
     figure, axes = panels(1, len(QUANTITIES))
     for position, (name, audited) in enumerate(given.items()):
         curves = audited if isinstance(audited, LearningCurves) else LearningCurves({"": audited})

@@ -5,17 +5,15 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.figure import Figure
 
-from cmarl_opt._base.errors import InputError
 from cmarl_opt._reports.cells import printable
 from cmarl_opt._studies.sweep import Sweep
 
-from .style import COLOURS, GAP, finish, keyed, level, panels, reward_label
+from .style import COLOURS, GAP, check_result, finish, keyed, level, panels, reward_label
 
 
 def frontier(sweep: Sweep) -> Figure:
     """The optimum under the dual, with the gap shaded."""
-    if not isinstance(sweep, Sweep):
-        raise InputError(f"expected the result of sweep, not {type(sweep).__name__}")
+    check_result(sweep, Sweep, "sweep")
     figure, (axes,) = panels(1, 1)
     limits, outcomes = np.array(list(sweep.points), float), list(sweep.points.values())
     optimum = np.array([level(outcome.optimum) for outcome in outcomes])

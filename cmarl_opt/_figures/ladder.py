@@ -6,21 +6,20 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._studies.jobs import Outcome
 from cmarl_opt._studies.ladder import Ladder
 
-from .style import COLOURS, GAP, finish, keyed, level, panels, reward_label
+from .style import COLOURS, GAP, check_result, finish, keyed, level, panels, reward_label
 
+_REMARKS = {"infeasible": "infeasible", "stopped": "not settled"}
 _DUAL: dict[str, Any] = {"marker": "D", "markerfacecolor": "none", "markersize": 7, "zorder": 3}
 _OPTIMUM: dict[str, Any] = {"marker": "o", "markersize": 5, "zorder": 4}
 
 
 def ladder(result: Ladder) -> Figure:
     """A row per class, with its optimum, its dual and the gap between them."""
-    if not isinstance(result, Ladder):
-        raise InputError(f"expected the result of ladder, not {type(result).__name__}")
+    check_result(result, Ladder, "ladder")
     rows = result.rows()
     figure, (axes,) = panels(1, 1)
     figure.set_size_inches(6.2, 1.4 + 0.3 * len(rows))
@@ -32,7 +31,7 @@ def ladder(result: Ladder) -> Figure:
     axes.grid(axis="y", color="0.92", zorder=0)
     axes.set_xlabel(reward_label(result.game))
     axes.ticklabel_format(axis="x", useOffset=False)
-    remarks = [_remark(outcome) for _, outcome in rows]
+    remarks = [_REMARKS.get(outcome.status, "") for _, outcome in rows]
     if any(remarks):
         margin = axes.secondary_yaxis("right")
         margin.set_yticks(range(len(rows)), remarks, fontsize="small", color="0.35")
@@ -63,7 +62,3 @@ def _draw_open(axes: Axes, height: int, claim: Interval, colour: str) -> None:
         ends = [level(claim), float(claim.upper)]
         axes.plot(ends, [height] * 2, color=colour, marker="|", markevery=[1], zorder=2)
         axes.plot([], [], color="0.35", marker="|", **keyed("up to the proved bound"))
-
-
-def _remark(outcome: Outcome) -> str:
-    return {"infeasible": "infeasible", "stopped": "not settled"}.get(outcome.status, "")

@@ -16,7 +16,7 @@ from cmarl_opt._model.floats import float_game
 from cmarl_opt._model.tables import floats
 from cmarl_opt._reports.cells import printable
 
-from .style import COLOURS, GAP, finish, keyed, level, panels
+from .style import COLOURS, GAP, check_result, finish, keyed, level, panels
 
 _GRID = 601
 _WINDOWS = 25
@@ -59,6 +59,7 @@ def errors(result: Comparison, *, start: str | None = None) -> Figure:
 
 def policy_square(result: Comparison) -> Figure:
     """For two agents with two actions in one state: the feasible region, optima and all runs."""
+    check_result(result, Comparison, "compare")
     if not _is_square(result):
         raise InputError("the policy square needs one state, and two agents with two actions each")
     figure, (axes,) = panels(1, 1)
@@ -130,10 +131,10 @@ def _draw_errors(error: Axes, excess: Axes, result: Comparison, start: str) -> N
             if floor and 0 < floor[1].upper < math.inf:
                 height, colour = float(floor[1].upper), style["color"]
                 axes.axhline(height, color=colour, linestyle="-.", linewidth=1)
-                x, side = (0.02, "bottom") if run.algorithm == "primal" else (0.02, "top")
+                side = "bottom" if run.algorithm == "primal" else "top"
                 place = axes.get_yaxis_transform()
                 name = floor[0] if floor[1].exact else f"bound on {floor[0]}"
-                axes.text(x, height, name, color=colour, transform=place, va=side)
+                axes.text(0.02, height, name, color=colour, transform=place, va=side)
     for axes, height in tallest.items():
         guide = (height or 1) / np.sqrt([1, longest])
         axes.loglog([1, longest], guide, ":", color="0.4", zorder=5, **keyed("slope of 1/√T"))
@@ -222,7 +223,8 @@ def _curves(result: Comparison, start: str | None) -> Iterator[tuple[Run, Trace,
 
 
 def _chosen(result: Comparison, start: str | None) -> str:
-    starts = list(dict.fromkeys(run.start for run in _checked(result).runs))
+    check_result(result, Comparison, "compare")
+    starts = list(dict.fromkeys(run.start for run in result.runs))
     if start is None:
         bests = [
             (run.trace.best.value, run.start) for run in result.runs if run.trace and run.trace.best
@@ -234,14 +236,7 @@ def _chosen(result: Comparison, start: str | None) -> str:
 
 
 def _is_square(result: Comparison) -> bool:
-    game = _checked(result).result.game
-    return game.point_count == 1 and game.action_counts == (2, 2)
-
-
-def _checked(result: object) -> Comparison:
-    if not isinstance(result, Comparison):
-        raise InputError(f"expected what compare returns, not a {type(result).__name__}")
-    return result
+    return result.result.game.point_count == 1 and result.result.game.action_counts == (2, 2)
 
 
 def _title(result: Comparison, start: str) -> str:

@@ -19,6 +19,11 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 GAP: dict[str, Any] = {"color": "#F0E442", "alpha": 0.35, "linewidth": 0}
 
 
+def check_result(result: object, kind: Any, function: str) -> None:
+    if not isinstance(result, kind):
+        raise InputError(f"expected what {function} returns, not a {type(result).__name__}")
+
+
 def panels(rows: int, columns: int) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(4.4 * columns + 0.6, 3.3 * rows + 0.6), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)

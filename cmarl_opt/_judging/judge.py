@@ -16,11 +16,11 @@ from cmarl_opt._model.chain import Chain
 from cmarl_opt._model.evaluation import Evaluation
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.membership import Membership
-from cmarl_opt._model.policy import JointPolicy, Policy, correlation
+from cmarl_opt._model.policy import JointPolicy, Policy
 from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._model.reductions import against, loosened
 from cmarl_opt._proof.evaluator import Evaluator
-from cmarl_opt._reports.wording import point_name
+from cmarl_opt._reports.wording import correlations
 from cmarl_opt._solving.dual import lagrangian_maximum
 from cmarl_opt._solving.result import Verified
 from cmarl_opt._solving.solve import certified
@@ -93,8 +93,9 @@ class Judge:
 
     def standing(self, policy: Policy | JointPolicy) -> Standing:
         if isinstance(policy, JointPolicy):
-            if correlations := self._correlations(policy):
-                return Standing(None, correlations, ())
+            visited = Chain(self.game, policy.table).points
+            if distances := correlations(self.game, policy.table, visited):
+                return Standing(None, distances, ())
             policy = policy.marginals(self.game)
         departures = tuple(self.membership.departures(policy))
         return Standing(None if departures else policy, {}, departures)
@@ -109,7 +110,7 @@ class Judge:
         selfish: bool = False,
     ) -> Audit:
         """A `selfish` audit leaves the gains to `with_own_gains`."""
-        candidate, correlations, departures = self.standing(policy)
+        candidate, distances, departures = self.standing(policy)
         attained = bool(candidate and evaluation.feasible)
         suboptimality = shortfall(proved.optimum, evaluation.bounds, attained=attained)
         gains: Iterable[Interval] = ()
@@ -120,7 +121,7 @@ class Judge:
             evaluation=evaluation,
             optimum=proved.optimum,
             suboptimality=suboptimality,
-            correlations=correlations,
+            correlations=distances,
             gains=tuple(gains),
             settled=self.scale.settles(proved.optimum) and evaluation.decided,
             policies=self.space.words,
@@ -134,7 +135,7 @@ class Judge:
         """The most that a policy of the class makes of the Lagrangian."""
         if budget.over or budget.remaining < self._least_solve:
             return _UNKNOWN
-        return lagrangian_maximum(self.space, multipliers, self.asked, budget)[0]
+        return lagrangian_maximum(self.space, multipliers, self.asked, budget).value
 
     def best_response(
         self, space: PolicySpace, policy: Policy, agent: int, budget: Budget
@@ -163,12 +164,6 @@ class Judge:
             best = self.best_response(self.space, policy, m, part).optimum
             gain = shortfall(best, evaluation.bounds, attained=bool(evaluation.feasible))
             yield Interval(gain.lower, min(gain.upper, suboptimality.upper))
-
-    def _correlations(self, policy: JointPolicy) -> dict[str, Fraction]:
-        """How far the table is from a product, where it is none and the policy goes."""
-        game, visited = self.game, Chain(self.game, policy.table).points
-        distances = ((point_name(game, x), correlation(game, policy.table[x])) for x in visited)
-        return {place: distance for place, distance in distances if distance}
 
 
 def _slacks(game: Game, slack: Slack) -> tuple[Fraction, ...]:

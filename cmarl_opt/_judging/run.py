@@ -16,7 +16,7 @@ from cmarl_opt._base.arrays import Ints
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._base.numbers import Number, rational
-from cmarl_opt._base.options import count_option, seconds_option
+from cmarl_opt._base.options import count_option, list_option, seconds_option
 from cmarl_opt._formats.nested import plain
 from cmarl_opt._formats.policy_file import stored_run
 from cmarl_opt._formats.policy_layout import Per
@@ -128,7 +128,8 @@ def _read_runs(game: Game, sources: Any, steps: Any) -> dict[str, _GivenRun]:
     if not sources or len(set(map(str, sources))) < len(sources):
         raise InputError("expected at least one run, and a different name for each")
     if steps is not None and not isinstance(steps, Mapping):
-        steps = dict.fromkeys(sources, _listed("steps", steps))
+        with located("steps"):
+            steps = dict.fromkeys(sources, list_option(steps))
     if steps is not None and set(steps) != set(sources):
         raise InputError("steps: expected one list for all runs, or a dict with the runs' keys")
     runs = {}
@@ -143,32 +144,20 @@ def _read_run(game: Game, source: Any, steps: Any) -> _GivenRun:
         with located(source):
             stored, own_steps = stored_run(game, source)
         iterates, steps = list(stored), own_steps if steps is None else steps
-    else:  # A generator may reuse its arrays.
-        iterates = [deepcopy(policy) for policy in _iterable("runs", source)]
+    elif np.iterable(source):  # A generator may reuse its arrays.
+        iterates = list(map(deepcopy, source))
+    else:
+        raise InputError(f"runs: expected a sequence, not {brief(source)}")
     if steps is None:
         return _GivenRun(iterates, np.arange(len(iterates)))
-    counts = [count_option("steps", _whole(plain(step)), 0) for step in _listed("steps", steps)]
+    with located("steps"):  # 1e5 is a step count too.
+        numbers = [rational(plain(step)) for step in list_option(steps)]
+    counts = [count_option("steps", int(n) if n.denominator == 1 else n, 0) for n in numbers]
     if len(counts) != len(iterates):
         raise InputError(f"there are {len(counts)} step counts for {len(iterates)} policies")
     if sorted(set(counts)) != counts or max(counts, default=0) >= 2**63:
         raise InputError("steps: each count must be greater than the one before, and under 2^63")
     return _GivenRun(iterates, np.array(counts, np.int64))
-
-
-def _iterable(name: str, value: Any) -> Any:
-    if not np.iterable(value):
-        raise InputError(f"{name}: expected a sequence, not {brief(value)}")
-    return value
-
-
-def _listed(name: str, value: Any) -> list[Any]:
-    return list(_iterable(name, value))
-
-
-def _whole(step: Any) -> Any:
-    """1e5 is a step count too."""
-    with located("steps"):
-        return int(number) if (number := rational(step)).denominator == 1 else step
 
 
 def _trace(screen: Screen, run: _GivenRun, budget: Budget) -> Trace:
@@ -182,9 +171,8 @@ def _trace(screen: Screen, run: _GivenRun, budget: Budget) -> Trace:
     try:
         trace = screen.trace(in_time(), budget)
     except InputError as error:
-        if _holds_a_policy(screen, run):
-            raise InputError(f"{error}; several runs go in a dict, by seed or name") from None
-        raise
+        hint = "; several runs go in a dict, by seed or name" * _holds_a_policy(screen, run)
+        raise InputError(f"{error}{hint}") from None
     return replace(trace, steps=run.steps[trace.steps])
 
 

@@ -169,7 +169,7 @@ class LearningCurves(Reportable):
             mean, lowest, highest = (decimal_text(float(curve[at]), digits=3) for curve in band)
             return f"{mean} ({lowest}, {highest})" if lowest != highest else mean
 
-        steps, together = bands(self._traces, self.optimum)
+        steps, together = self.steps, self.bands
         shown = np.unique(np.linspace(0, len(steps) - 1, _STEPS_SHOWN).round().astype(int))
         rows = [[f"{steps[at]:,}", *(cell(band, at) for band in together.values())] for at in shown]
         return Table(["step", *QUANTITIES], rows)

@@ -46,7 +46,7 @@ def run(
 
 def obstacle(algorithm: Algorithm, policy_class: PolicyClass) -> str | None:
     """Why a built-in algorithm cannot stay within a class, if it cannot."""
-    if not callable(algorithm) or _is_built_in_class(algorithm):
+    if not callable(algorithm) or algorithm in (PrimalDual, Primal, PolicyGradient):
         raise InputError(
             f"expected a function of (game, start, steps), such as Primal(), not {brief(algorithm)}"
         )
@@ -55,10 +55,6 @@ def obstacle(algorithm: Algorithm, policy_class: PolicyClass) -> str | None:
     if isinstance(algorithm, Primal | PolicyGradient) and policy_class.deterministic:
         return "its iterates randomise"
     return None
-
-
-def _is_built_in_class(given: object) -> bool:
-    return given in (PrimalDual, Primal, PolicyGradient)
 
 
 @dataclass(frozen=True, kw_only=True)

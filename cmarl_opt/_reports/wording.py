@@ -10,6 +10,7 @@ from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import decimal_text, short_text
 from cmarl_opt._model.evaluation import Evaluation
 from cmarl_opt._model.game import Game, Sense
+from cmarl_opt._model.policy import correlation
 from cmarl_opt._model.policy_class import PolicySpace
 
 from .blocks import Block, Table
@@ -37,24 +38,14 @@ def class_name(policies: Sequence[str], horizon: int | None) -> str:
 
 def class_sentence(policies: Sequence[str], horizon: int | None) -> str:
     """What an optimum is over."""
-    kind = (
-        "stationary policies"
-        if horizon is None or "stationary" in policies
-        else "policies that may depend on the step"
-    )
     if not policies:
+        kind = "policies that may depend on the step" if horizon else "stationary policies"
         return f"The optimum is over {kind}, with agents that randomise independently."
     meanings = ", ".join(_RESTRICTIONS[word] for word in policies)
-    timing = (
-        ""
-        if "stationary" in policies
-        else " They may depend on the step."
-        if horizon
-        else " They are stationary."
-    )
+    timing = " They may depend on the step." if horizon else " They are stationary."
     return (
         f"The optimum and the dual are over {class_name(policies, horizon)}: the agents act "
-        f"independently, {meanings}.{timing}"
+        f"independently, {meanings}.{'' if 'stationary' in policies else timing}"
     )
 
 
@@ -136,7 +127,7 @@ def class_policy_blocks(space: PolicySpace, policy: Sequence[Sequence[Any]]) -> 
     """A policy of a class, with each distribution shown once, beside what it depends on."""
     game, tying = space.game, space.policy_class
     if not tying.tied:
-        yield from policy_blocks(game, agents_of(game), policy)
+        yield from policy_blocks(game, [(a.name, a.actions) for a in game.agents], policy)
         return
     played = space.rows[:, space.points]
     uses = np.transpose(np.unravel_index(np.unique(played, return_index=True)[1], played.shape))
@@ -158,8 +149,10 @@ def by_point(table: Sequence[Any]) -> Sequence[Any]:
     return [row for step in table for row in step] if isinstance(table[0][0], Sequence) else table
 
 
-def agents_of(game: Game) -> list[tuple[str, Sequence[str]]]:
-    return [(agent.name, agent.actions) for agent in game.agents]
+def correlations(game: Game, table: Any, points: Iterable[int]) -> dict[str, Fraction]:
+    """By name, each of the points where a joint table is no product, and its distance from one."""
+    distances = ((x, correlation(game, table[x])) for x in points if 1 not in table[x])
+    return {point_name(game, x): distance for x, distance in distances if distance}
 
 
 def joint_names(game: Game) -> list[str]:

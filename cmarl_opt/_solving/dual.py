@@ -8,7 +8,6 @@ the same whether or not the agents may correlate, and the dual equals the LP rel
 With ties it can be lower.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -16,10 +15,10 @@ from operator import mul
 from typing import Any
 
 from cmarl_opt._base.budget import Budget
-from cmarl_opt._base.errors import InputError, brief
+from cmarl_opt._base.errors import InputError, located
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import ZERO, Number, exact_text
-from cmarl_opt._base.options import non_negative, seconds_option, tolerance_option
+from cmarl_opt._base.options import list_option, non_negative, seconds_option, tolerance_option
 from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy import JointPolicy, Policy
@@ -70,7 +69,7 @@ def dual_function(
     space, budget = as_space(game, policies), Budget(seconds_option(time_limit))
     weights = checked_multipliers(space.game, multipliers)
     with budget.interruptible():
-        return DualValue(*lagrangian_maximum(space, weights, tolerance_option(tol), budget))
+        return lagrangian_maximum(space, weights, tolerance_option(tol), budget)
 
 
 def minimise_dual(
@@ -102,16 +101,15 @@ def duality_gap(
 
 def lagrangian_maximum(
     space: PolicySpace, multipliers: Sequence[Fraction], asked: Fraction | None, budget: Budget
-) -> tuple[Interval, Policy | None]:
+) -> DualValue:
     result = _unconstrained(space, [1, *multipliers], asked, budget)
-    return result.optimum + -sum(map(mul, multipliers, space.game.floors), ZERO), result.policy
+    price = sum(map(mul, multipliers, space.game.floors), ZERO)
+    return DualValue(result.optimum + -price, result.policy)
 
 
-def signal_extremes(
-    game: Game, k: int, budget: Budget | None = None, policies: Policies = ()
-) -> tuple[Interval, Interval]:
+def signal_extremes(space: PolicySpace, k: int, budget: Budget) -> tuple[Interval, Interval]:
     """The least and the most that constraint k's signal can reach, with no constraint in force."""
-    space, budget = PolicySpace(game, policies), budget or Budget(math.inf)
+    game = space.game
     own = [game.constraints[k].sign * (i == k + 1) for i in range(len(game.constraints) + 1)]
     with budget.interruptible():
         high = _unconstrained(space, own, None, budget.part(0.5))
@@ -120,9 +118,9 @@ def signal_extremes(
 
 
 def checked_multipliers(game: Game, multipliers: Iterable[Number]) -> list[Fraction]:
-    if isinstance(multipliers, str) or not isinstance(multipliers, Iterable):
-        raise InputError(f"expected a list of multipliers, not {brief(multipliers)}")
-    weights = [non_negative("multiplier", value) for value in multipliers]
+    with located("multipliers"):
+        given = list_option(multipliers)
+    weights = [non_negative("multiplier", value) for value in given]
     if len(weights) != len(game.constraints):
         raise InputError(
             f"expected {len(game.constraints)} multipliers, one per constraint, not {len(weights)}"

@@ -15,7 +15,7 @@ from cmarl_opt._base.numbers import exact_text, rational
 from cmarl_opt._base.options import seconds_option
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.lottery import deterministic_parts
-from cmarl_opt._model.policy import Policy, by_step, correlation, presented
+from cmarl_opt._model.policy import Policy, by_step, presented
 from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._reports.blocks import Block, Reportable, Table
 from cmarl_opt._reports.wording import (
@@ -23,6 +23,7 @@ from cmarl_opt._reports.wording import (
     by_point,
     class_name,
     class_policy_blocks,
+    correlations,
     joint_names,
     limit_text,
     listed,
@@ -63,7 +64,7 @@ class Explanation(Reportable):
     """If it does, in a class without ties: where the relaxation's policy is not a product."""
     mixture: tuple[Draw, ...]
     """If it does: at most K + 1 policies of the class whose mixture reaches `dual.lower`."""
-    policies: tuple[str, ...] = ()
+    policies: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
         ranges = zip(self.game.constraints, self.ranges, strict=False)
@@ -146,7 +147,7 @@ def explain(result: Result, *, time_limit: float | None = None) -> Explanation:
     with budget.interruptible(), suppress(Stopped):
         for k in range(len(game.constraints) if result.infeasible else 0):
             part = budget.part(1 / (len(game.constraints) - k + 1))
-            least, most = signal_extremes(game, k, part, result.policies)
+            least, most = signal_extremes(space, k, part)
             ranges.append(Interval(least.lower, most.upper))
         if helps and space.policy_class.tied:
             mixture = tuple(
@@ -157,13 +158,9 @@ def explain(result: Result, *, time_limit: float | None = None) -> Explanation:
             )
         elif helps and result.joint_policy:
             table = by_point(result.joint_policy.table)
-            correlated = tuple(point_name(game, x) for x in _correlated_points(game, table))
+            correlated = tuple(correlations(game, table, range(len(table))))
             mixture = tuple(_draw(game, *part) for part in deterministic_parts(game, table, budget))
     return Explanation(game, tuple(ranges), helps, correlated, mixture, result.policies)
-
-
-def _correlated_points(game: Game, table: Any) -> list[int]:
-    return [x for x, row in enumerate(table) if 1 not in row and correlation(game, row)]
 
 
 def _draw(game: Game, weight: Fraction | float, choices: Any) -> Draw:

@@ -4,18 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._base.numbers import Number
-from cmarl_opt._base.options import (
-    callback_option,
-    list_option,
-    path_option,
-    seconds_option,
-    tolerance_option,
-)
+from cmarl_opt._base.options import list_option, path_option, seconds_option, tolerance_option
 from cmarl_opt._formats.files import PathLike
 from cmarl_opt._formats.storage import GameSource, as_space, short_name
 from cmarl_opt._model.game import Game
@@ -33,7 +28,7 @@ from .workers import Workers
 class Batch(Reportable):
     games: dict[str, Outcome]
     """By name, in the order given."""
-    policies: tuple[str, ...] = ()
+    policies: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
         games = [{"name": name} | o.to_json() for name, o in self.games.items()]
@@ -75,39 +70,31 @@ def batch(
     The other options are those of `sweep`.
     """
     tolerance, seconds = tolerance_option(tol), seconds_option(time_limit)
-    pool, progress = Workers(executor, workers), callback_option("progress", progress)
-    words, sources = PolicyClass.named(policies).words, _named(games)
-    folder = writable_folder(folder)
-    outcomes: dict[int, Outcome] = {}
+    pool, words = Workers(executor, workers, progress), PolicyClass.named(policies).words
+    sources, folder = _named(games), writable_folder(folder)
     slots: dict[int, Slot] = {}
 
-    def finish(done: Done) -> None:
-        key, outcome, proof = done
-        slot = slots.pop(key, None)
+    def job(key: int, name: str) -> Job | Done:
         try:
-            if slot and proof:
-                slot.keep(proof)
+            space = as_space(sources[name], words)
         except InputError as error:
-            outcome = replace(outcome, status="failed", reason=str(error))
-        outcomes[key] = outcome
-        if progress:
-            progress(len(outcomes), len(sources))
+            return Done(key, Outcome("failed", reason=str(error)))
+        slots[key] = Slot(folder, name, space)
+        return Job(key, space.game, space.words, tolerance, seconds, slots[key].read())
 
-    def jobs() -> Iterator[Job]:
-        for key, (name, source) in enumerate(sources):
-            try:
-                space = as_space(source, words)
-            except InputError as error:
-                finish(Done(key, Outcome("failed", reason=str(error))))
-                continue
-            slots[key] = Slot(folder, name, space)
-            yield Job(key, space.game, space.words, tolerance, seconds, True, slots[key].read())
+    def keep(done: Done) -> Outcome:
+        try:
+            if (slot := slots.pop(done.key, None)) and done.proof:
+                slot.keep(done.proof)
+        except InputError as error:
+            return replace(done.outcome, status="failed", reason=str(error))
+        return done.outcome
 
-    unfinished = pool.run(jobs(), finish)
-    return Batch({name: outcomes.get(i, unfinished) for i, (name, _) in enumerate(sources)}, words)
+    outcomes = pool.run(starmap(job, enumerate(sources)), len(sources), keep)
+    return Batch(dict(zip(sources, outcomes, strict=True)), words)
 
 
-def _named(games: Iterable[GameSource] | Mapping[str, GameSource]) -> list[tuple[str, GameSource]]:
+def _named(games: Iterable[GameSource] | Mapping[str, GameSource]) -> dict[str, GameSource]:
     if isinstance(games, str | Path | Game):
         raise InputError("expected a list of games, not a single one")
     if isinstance(games, Mapping):
@@ -119,7 +106,7 @@ def _named(games: Iterable[GameSource] | Mapping[str, GameSource]) -> list[tuple
     for name, count in Counter(name.casefold() for name, _ in named).most_common(1):
         if count > 1:
             raise InputError(f"{count} games are named {brief(name)}; each needs a name of its own")
-    return named
+    return dict(named)
 
 
 def _name(source: GameSource) -> str:

@@ -125,12 +125,10 @@ class Climb:
         """The default class's dual, which is its own optimum."""
         dual = self.row(()).outcome.dual
         assert dual is not None
-        if dual.upper == -math.inf:
-            return Outcome("infeasible", dual, dual)
         gap = Interval(ZERO, ZERO) if dual.lower > -math.inf else None
-        if dual.width <= self.tolerance.width(dual.lower, dual.upper):
-            return Outcome("optimal", dual, dual, gap)
-        return Outcome("stopped", dual, dual, gap, self.reasons.get(()) or Stop.BOUNDS_APART.value)
+        if dual.width > self.tolerance.width(dual.lower, dual.upper):
+            return Outcome("stopped", dual, dual, gap, self.reasons[()] or Stop.BOUNDS_APART.value)
+        return Outcome("optimal" if gap else "infeasible", dual, dual, gap)
 
     def _take_turn(self, words: Words, budget: Budget) -> None:
         had, own = self._seconds.get(words, 0.0), self.proofs.get(words)

@@ -29,9 +29,6 @@ class Cluster(Executor):
         future: Future[Any] = self._executor.submit(function, *args, **kwargs)
         return future
 
-    def map(self, *args: Any, **kwargs: Any) -> Any:
-        return self._executor.map(*args, **kwargs)
-
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._executor.shutdown(wait and not cancel_futures)
 

@@ -53,9 +53,8 @@ class Job(NamedTuple):
     policies: tuple[str, ...]
     tol: Fraction | None
     time_limit: float
-    wants_certificate: bool = False
-    stored: Sequence[object] = ()
-    """The documents that are filed under its name, not yet checked."""
+    stored: Sequence[object] | None = None
+    """If its proof is to be kept: the documents that are filed under its name, not yet checked."""
 
 
 class Done(NamedTuple):
@@ -68,7 +67,7 @@ class Done(NamedTuple):
 def work(job: Job) -> Done:
     """Solve, unless a stored proof is about this game and class and meets the tolerance."""
     space, tolerance = PolicySpace(job.game, job.policies), Tolerance.of(job.game, job.tol)
-    best = earlier = Proof.among(job.stored, space)
+    best = earlier = Proof.among(job.stored or (), space)
     if best and (outcome := Outcome.of(best.bounds, tolerance, None)).settled:
         outcome = replace(outcome, resumed=True)
     else:
@@ -77,4 +76,4 @@ def work(job: Job) -> Done:
         best = Proof.of(result).joined(earlier, job.game)
         outcome = Outcome.of(best.bounds, tolerance, result.reason)
     in_place = best is earlier and best.replaces == 0
-    return Done(job.key, outcome, best if job.wants_certificate and not in_place else None)
+    return Done(job.key, outcome, None if job.stored is None or in_place else best)

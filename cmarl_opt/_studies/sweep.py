@@ -11,23 +11,17 @@ from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.errors import InputError, located
 from cmarl_opt._base.limits import check_limit
 from cmarl_opt._base.numbers import Number, decimal_text, exact_text, rational, short_text
-from cmarl_opt._base.options import (
-    callback_option,
-    count_option,
-    list_option,
-    seconds_option,
-    tolerance_option,
-)
+from cmarl_opt._base.options import count_option, list_option, seconds_option, tolerance_option
 from cmarl_opt._deriving.derive import constraint_index, with_limit
 from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.game import Constraint, Game
-from cmarl_opt._model.policy_class import Policies
+from cmarl_opt._model.policy_class import Policies, PolicySpace
 from cmarl_opt._reports.blocks import Block, Reportable
 from cmarl_opt._reports.wording import class_sentence, game_summary
 from cmarl_opt._solving.dual import signal_extremes
 
 from . import tables
-from .jobs import Done, Job, Outcome
+from .jobs import Job, Outcome
 from .workers import Workers
 
 MAX_POINTS = 100_000
@@ -39,7 +33,7 @@ class Sweep(Reportable):
     constraint: Constraint
     points: dict[Fraction, Outcome]
     """By limit, in increasing order."""
-    policies: tuple[str, ...] = ()
+    policies: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
         points = [{"limit": exact_text(limit)} | o.to_json() for limit, o in self.points.items()]
@@ -92,7 +86,7 @@ def sweep(
     tolerance, seconds = tolerance_option(tol), seconds_option(time_limit)
     space = as_space(game, policies)
     game, words, k = space.game, space.words, constraint_index(space.game, constraint)
-    pool, progress = Workers(executor, workers), callback_option("progress", progress)
+    pool = Workers(executor, workers, progress)
     if limits is None:
         check_limit(count_option("points", points, 2), MAX_POINTS, "points")
         limits = _even_steps(game, k, start, stop, points, Budget(seconds))
@@ -101,18 +95,9 @@ def sweep(
     with located("limits"):
         ordered = sorted(set(map(rational, list_option(limits))))
 
-    outcomes: dict[int, Outcome] = {}
-
-    def finish(done: Done) -> None:
-        outcomes[done.key] = done.outcome
-        if progress:
-            progress(len(outcomes), len(ordered))
-
     games = (with_limit(game, constraint, limit) for limit in ordered)
-    unfinished = pool.run(
-        (Job(i, g, words, tolerance, seconds) for i, g in enumerate(games)), finish
-    )
-    rows = {limit: outcomes.get(i, unfinished) for i, limit in enumerate(ordered)}
+    jobs = (Job(key, each, words, tolerance, seconds) for key, each in enumerate(games))
+    rows = dict(zip(ordered, pool.run(jobs, len(ordered)), strict=True))
     return Sweep(game, game.constraints[k], rows, words)
 
 
@@ -120,7 +105,7 @@ def _even_steps(
     game: Game, k: int, start: Number | None, stop: Number | None, points: int, budget: Budget
 ) -> list[Fraction]:
     if start is None or stop is None:
-        least, most = signal_extremes(game, k, budget)
+        least, most = signal_extremes(PolicySpace(game), k, budget)
         if budget.interrupted:
             raise KeyboardInterrupt
         # If time ran out before any policy was found, the outer bound stands in.
