@@ -189,12 +189,6 @@ def test_labels_that_tell_all_states_apart_change_nothing(seed):
     assert holds(local.dual, plain.dual.lower)
 
 
-def test_without_a_class_observations_are_ignored_and_the_certificate_is_version_1():
-    certificate = solve(CLASSES / "radio-M2-B1.json").certificate
-    assert certificate["format"] == "cmarl-certificate/1"
-    assert certificate["game"]["format"] == "cmarl-game/1"
-
-
 def test_the_blind_corridors_optimum_is_the_maximum_of_its_closed_form():
     # Going right with probability p; the middle square swaps the two moves.
     p = np.linspace(0.3, 0.5, 20001)

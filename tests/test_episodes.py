@@ -141,13 +141,3 @@ def test_a_stationary_learner_is_not_shown_the_step():
     assert set(env.reset()[0]["factory0"]) == {"observation", "action_mask"}
     by_step = cmarl_opt.tabulate(episodic(), lambda _, seen: seen["step"] % 2)
     assert [table[0] for table in by_step["factory0"]] == [(1, 0), (0, 1), (1, 0)]
-
-
-def test_a_clocked_game_pays_its_own_rewards_and_ends():
-    game = cmarl_opt.with_clock("pollution-tax", 10, then="stop", discounted=False)
-    env, rewards = cmarl_opt.to_pettingzoo(game), []
-    env.reset(seed=0)
-    while env.agents:
-        _, earned, ended, _, _ = env.step(dict.fromkeys(env.agents, 0))
-        rewards.append(earned["factory0"])
-    assert (rewards[1:], ended["factory0"]) == ([2] * 9, True)

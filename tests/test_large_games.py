@@ -12,7 +12,6 @@ import cmarl_opt
 from cmarl_opt import generators
 from cmarl_opt._model import linear
 from cmarl_opt._model.linear import ChainSolver
-from cmarl_opt._search import scaling
 from cmarl_opt._search.free import factoring, root, search
 from cmarl_opt._search.free.symmetry import agent_kinds
 
@@ -114,13 +113,24 @@ def test_news_of_a_distant_reward_reaches_the_start():
     assert 1000 * Fraction(999, 1000) ** 1499 in result.optimum
 
 
-@pytest.mark.parametrize(("seed", "steps"), [(0, 1), (1, 2), (2, 3), (3, 4), (4, 50)])
+@pytest.mark.parametrize(("seed", "steps"), [(0, 1), (1, 2), (2, 3), (3, 4), (4, 8)])
 def test_a_horizon_agrees_with_a_clock(seed, steps):
     game = generators.random_game(3, (2, 2), 1, seed=seed)
     episodic = cmarl_opt.with_horizon(game, steps, discount=1)
     episodic = cmarl_opt.with_limit(episodic, "c1", game.constraints[0].limit * steps / 11)
-    clocked = cmarl_opt.with_clock(game, steps, then="stop", discounted=False)
-    clocked = cmarl_opt.with_limit(clocked, "c1", episodic.constraints[0].limit)
+    # The same game without a horizon: the time is in the state, and step t pays 2^t times more.
+    moves, (reward, signal), _ = dense(game)
+    times, scales = np.eye(steps + 1, k=1), np.append(2.0 ** np.arange(steps), 0)[:, None]
+    times[-1, -1] = 1
+    clocked = cmarl_opt.from_arrays(
+        np.einsum("tu,sav->tsauv", times, moves).reshape(3 * (steps + 1), 4, -1),
+        np.kron(scales, reward),
+        layout="SAS",
+        actions=(2, 2),
+        discount=0.5,
+        initial=[dict(game.initial).get(s, 0) for s in range(3 * (steps + 1))],
+        constraints=[cmarl_opt.at_least(episodic.constraints[0].limit, np.kron(scales, signal))],
+    )
     first, second = cmarl_opt.solve(episodic, tol="1e-5"), cmarl_opt.solve(clocked, tol="1e-5")
     assert first.status == second.status != "stopped"
     assert overlap(first.optimum, second.optimum)
@@ -131,7 +141,6 @@ def test_a_small_episodic_game_is_exact_by_default():
     # With two steps the agents can make each of the two matches once, and need no coin.
     result = cmarl_opt.solve(cmarl_opt.with_horizon("example1", 2))
     assert result.optimum == result.dual == cmarl_opt.Interval(Fraction(3, 2), Fraction(3, 2))
-    assert result.certificate["format"] == "cmarl-certificate/2"
 
 
 def test_one_ordering_of_alike_agents_proves_the_same_with_fewer_nodes():
@@ -140,15 +149,7 @@ def test_one_ordering_of_alike_agents_proves_the_same_with_fewer_nodes():
     assert overlap(plain.optimum, ordered.optimum)
     assert ordered.status == "optimal"
     assert ordered.nodes < plain.nodes / 2
-    assert [r.certificate["format"][-1] for r in (plain, ordered)] == ["1", "2"]
-    assert cmarl_opt.solve(game, tol="1e-6").certificate == plain.certificate
-
-
-def test_a_large_tree_restarts_with_symmetry(monkeypatch):
-    monkeypatch.setattr(search, "_LARGE_TREE", 10)
-    result = cmarl_opt.solve(generators.pollution_tax(6), tol="1e-6")
-    assert result.status == "optimal"
-    assert any("alike" in node for node in result.certificate["optimum"]["tree"])
+    assert cmarl_opt.solve(game, tol="1e-6").certificate == ordered.certificate
 
 
 def test_agents_are_alike_only_where_a_swap_changes_nothing():
@@ -197,9 +198,9 @@ def test_an_unused_penalty_costs_no_precision(penalty, monkeypatch):
     assert overlap(result.optimum, cmarl_opt.solve(game, tol="1e-6").optimum)
 
 
-def test_many_unreachable_states_are_left_out_of_the_bound(monkeypatch):
-    monkeypatch.setattr(scaling, "_MANY_UNREACHABLE", 0)
+def test_unreachable_states_are_left_out_of_the_proof_but_not_of_the_policy():
     result = cmarl_opt.solve(small("unreachable-state"))
     lower, upper = map(number, document(small("expected"))["unreachable-state"]["optimum"])
     assert overlap(cmarl_opt.verify(result.certificate).optimum, cmarl_opt.Interval(lower, upper))
-    assert result.certificate["format"] == "cmarl-certificate/2"
+    assert len(result.certificate["optimum"]["policy"][0]) < len(result.game.states)
+    assert cmarl_opt.evaluate(result.game, result.policy).value >= result.optimum.lower

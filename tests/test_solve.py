@@ -94,7 +94,7 @@ def test_tolerance_zero_gives_up_on_an_irrational_optimum_with_a_narrow_interval
 def test_with_no_rational_policy_the_nearest_comes_with_its_exact_violation():
     result = cmarl_opt.solve(small("no-rational-policy"))
     assert (result.policy, result.optimum.lower) == (None, -math.inf)
-    assert "rational" in result.reason
+    assert "before it found a feasible policy" in result.reason
     p, q = (table[0][1] for table in result.nearest_policy)
     slacks = [p * q - Fraction(1, 2), Fraction(1, 2) - p * q, p - q, q - p]
     assert [c.slack for c in result.constraints] == list(map(point, slacks))
@@ -156,7 +156,7 @@ def test_nodes_whose_floating_point_solve_fails_are_redone_exactly(monkeypatch):
     def failing_branch(lp, reference, box, basis, anchors, cutoff, effort):
         solution = simplex.solve(lp, reference, box, basis, np.zeros(0), cutoff, effort)
         side = branching.Side(box, failed(solution), 0.0, 0)
-        return branching.Split(-1, 0, 0, 0.0, np.zeros(0, int), side, side, 1.0)
+        return branching.Branching(-1, 0, 0, 0.0, np.zeros(0, int), side, side, 1.0)
 
     monkeypatch.setattr(branching, "branch", failing_branch)
     assert cmarl_opt.solve(small("pollution-M4"), tol=0).optimum == point(-10)

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from math import prod
 
 import numpy as np
 
@@ -99,7 +98,7 @@ class Estimates:
         if witness:
             rows, uses, _ = witness.policy
             supports = np.array([sum(map(bool, row)) for row in rows])
-            played = float(prod(supports[uses]).mean())
+            played = float(supports[uses].prod(axis=0).mean())
             counts = np.bincount(uses.ravel(), minlength=len(rows)) * (supports > 1)
             for row in np.flatnonzero(counts).tolist():
                 extra += _rationals(rows[row]) * int(counts[row])

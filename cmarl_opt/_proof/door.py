@@ -1,6 +1,6 @@
 """Put documents to the checker, and hand back what it accepted in the package's own types."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,9 @@ from cmarl_opt._base.errors import CertificateError, InputError
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._formats.game_writer import game_document
 from cmarl_opt._model.game import Game
+
+from .parts import Proof, Witness
+from .writer import proof_json, witness_json
 
 
 class Claim(NamedTuple):
@@ -35,45 +38,37 @@ class CheckedGame:
             self.document = game_document(game)
             self._reading = checker.read_game(self.document)
 
-    @cached_property
-    def _joint_reading(self) -> checker.Game:
-        return checker.single_agent(self._reading)
-
-    def policy_values(
-        self, policy: object, potentials: object, *, joint: bool = False
-    ) -> list[Interval]:
-        """Proved bounds on V_0 … V_K, from a policy and potentials as a certificate holds them.
-
-        A `joint` policy is that of one agent who owns the joint action.
-        """
-        policies = checker.PolicyClass(self._joint_reading if joint else self._reading)
+    def values(self, witness: Witness) -> list[Interval]:
+        """Proved bounds on V_0 … V_K."""
+        policies = self._joint_play if len(witness.policy.actions) == 1 else self._product_play
         with _checking():
-            return [Interval(*v) for v in checker.policy_values(policies, policy, potentials)]
+            bounds = checker.policy_values(policies, **witness_json(witness))
+        return [Interval(*ends) for ends in bounds]
 
-    def certificate(
-        self,
-        optimum: dict[str, Any],
-        dual: dict[str, Any],
-        policies: Sequence[str] = (),
-        *,
-        version2: bool = False,
-    ) -> dict[str, Any]:
-        """The whole document around two proofs, in version 1 wherever that will do.
-
-        A proof needs `version2` if it uses `alike`, or leaves d unbounded at unreachable points.
-        """
-        proofs = {"optimum": optimum, "dual": dual}
-        if policies or version2 or self.game.horizon is not None:
-            head = {"format": checker.CERTIFICATE_FORMATS[1], "policies": list(policies)}
-            return head | {"game": self.document} | proofs
-        agents = [{"name": a["name"], "actions": a["actions"]} for a in self.document["agents"]]
-        game = self.document | {"format": checker.GAME_FORMATS[0], "agents": agents}
-        return {"format": checker.CERTIFICATE_FORMATS[0], "game": game} | proofs
+    def certificate(self, words: tuple[str, ...], optimum: Proof, dual: Proof) -> dict[str, Any]:
+        borrows = dual.upper is optimum.upper and bool(set(words) - {"deterministic"})
+        with checker.without_collection():
+            return {
+                "format": checker.CERTIFICATE_FORMATS[-1],
+                "policies": list(words),
+                "game": self.document,
+                "optimum": proof_json(optimum),
+                "dual": proof_json(dual, with_tree=not borrows),
+            }
 
     def accept(self, certificate: dict[str, Any]) -> Accepted:
         """Check a document that `certificate` made."""
         with _checking():
             return _accepted(checker.policy_class(self._reading, certificate), certificate)
+
+    @cached_property
+    def _product_play(self) -> checker.PolicyClass:
+        return checker.PolicyClass(self._reading, version=len(checker.CERTIFICATE_FORMATS))
+
+    @cached_property
+    def _joint_play(self) -> checker.PolicyClass:
+        joint = checker.single_agent(self._reading)
+        return checker.PolicyClass(joint, version=len(checker.CERTIFICATE_FORMATS))
 
 
 def accept_document(certificate: object, game: Game | None = None) -> Accepted:

@@ -7,13 +7,13 @@ floating-point ones give a narrow enclosure.
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
 from cmarl_opt._base.budget import Budget, Stopped
 from cmarl_opt._base.errors import InputError
-from cmarl_opt._base.numbers import exact_text
 from cmarl_opt._model.chain import Chain
 from cmarl_opt._model.evaluation import Evaluation, evaluation
 from cmarl_opt._model.floats import FloatGame, float_view
@@ -22,6 +22,8 @@ from cmarl_opt._model.policy import JointPolicy, Policy
 from cmarl_opt._model.tables import floats
 
 from .door import CheckedGame
+from .parts import Decimals, Vector, Witness
+from .play import Play
 
 _TRIFLING_SECONDS = 0.02
 """Exact values that cost this little are found even when the time is up."""
@@ -30,6 +32,17 @@ _WANTED_SECONDS = 5
 _NEEDED_SECONDS = 120
 """What they may cost where an enclosure cannot tell whether a limit is met."""
 _DIGITS = 15
+
+
+def exact_potentials(
+    game: Game, policy: Policy, budget: Budget, seconds: float = math.inf
+) -> list[list[Fraction]]:
+    """[k][reachable point], or `Stopped` if that would take more than `seconds` or than is left."""
+    affordable = 0 if budget.over else min(seconds, budget.remaining)
+    effort = Budget(math.inf)
+    effort.allowance = 1e6 * max(affordable, _TRIFLING_SECONDS)
+    points = game.reachable_points.tolist()
+    return [[own[x] for x in points] for own in Chain(game, policy, budget=effort).state_values()]
 
 
 class Evaluator:
@@ -46,7 +59,8 @@ class Evaluator:
         budget = budget or Budget(math.inf)
         with suppress(Stopped):
             return self.exactly(policy, budget, math.inf if insist else _WANTED_SECONDS)
-        enclosure = self._checked(policy, self._rounded_potentials(policy))
+        play = Play.at(self.game.reachable_points, _tables(policy))
+        enclosure = self._checked(play, self._rounded_potentials(play))
         if not enclosure.decided and budget.remaining > _WANTED_SECONDS:
             with suppress(Stopped):
                 return self.exactly(policy, budget, _NEEDED_SECONDS)
@@ -56,12 +70,8 @@ class Evaluator:
         self, policy: Policy | JointPolicy, budget: Budget, seconds: float = _WANTED_SECONDS
     ) -> Evaluation:
         """Exact values, or `Stopped` if they would take more than `seconds` or than is left."""
-        affordable = 0 if budget.over else min(seconds, budget.remaining)
-        effort = Budget(math.inf)
-        effort.allowance = 1e6 * max(affordable, _TRIFLING_SECONDS)
-        play = policy.table if isinstance(policy, JointPolicy) else policy
-        potentials = Chain(self.game, play, budget=effort).state_values()
-        result = self._checked(policy, [list(map(exact_text, row)) for row in potentials])
+        potentials = exact_potentials(self.game, _tables(policy), budget, seconds)
+        result = self._checked(Play.at(self.game.reachable_points, _tables(policy)), potentials)
         if not result.exact:
             raise AssertionError("the checker did not confirm an exact evaluation")
         return result
@@ -70,27 +80,26 @@ class Evaluator:
     def tables(self) -> FloatGame:
         """The game in floating point, on the reachable points."""
         game = self.game
-        if not game.horizon and float(game.discount) == 1:
+        if not game.suits_floats:
             raise InputError("the discount is too near 1 for floating point")
         unscaled = [0] * (len(game.constraints) + 1)
         return float_view(game, game.reachable_points, unscaled, floats(game.floors))
 
-    def _rounded_potentials(self, policy: Policy | JointPolicy) -> list[list[str]]:
+    def _rounded_potentials(self, play: Play) -> list[Decimals]:
         """Rounding to decimals recovers a potential that is 0 or constant, as at a tight limit."""
-        points, potentials = self.game.reachable_points.tolist(), []
-        tables = [policy.table] if isinstance(policy, JointPolicy) else policy
-        joint = self.tables.joint([np.array([t[x] for x in points], float) for t in tables])
-        for values in self.tables.state_values(joint):
+        potentials = []
+        for values in self.tables.state_values(self.tables.joint(play.floats())):
             size = max(float(np.abs(values).max()), 1e-280)
             if not math.isfinite(size):
                 raise InputError("a value is too large for floating point; use larger units")
-            exponent = math.floor(math.log10(size)) + 1 - _DIGITS
-            digits = np.zeros(self.game.point_count, np.int64)
-            digits[points] = np.rint(values / 10.0**exponent)
-            potentials.append([f"{n}e{exponent}" for n in digits.tolist()])
+            exponent = math.floor(math.log10(size)) + 1
+            potentials.append(Decimals(values / 10.0**exponent, _DIGITS, exponent))
         return potentials
 
-    def _checked(self, policy: Policy | JointPolicy, potentials: Sequence[list[str]]) -> Evaluation:
-        joint = isinstance(policy, JointPolicy)
-        tables = [policy.to_json()] if joint else policy.to_json()
-        return evaluation(self.game, self.checked.policy_values(tables, potentials, joint=joint))
+    def _checked(self, play: Play, potentials: Sequence[Vector]) -> Evaluation:
+        return evaluation(self.game, self.checked.values(Witness(play, potentials)))
+
+
+def _tables(policy: Policy | JointPolicy) -> Policy:
+    """Joint play is the policy of one agent who owns the joint action."""
+    return Policy([policy.table]) if isinstance(policy, JointPolicy) else policy

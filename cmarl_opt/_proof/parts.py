@@ -106,7 +106,7 @@ class UpperBound(NamedTuple):
         leaf = self.tree[-1]
         assert not isinstance(leaf, Split)
         source = self.lines[leaf.line] if isinstance(leaf, LineLeaf) else leaf
-        return tuple(map(Fraction, source.multipliers))
+        return tuple(Fraction(multiplier) for multiplier in source.multipliers)
 
 
 class Proof(NamedTuple):

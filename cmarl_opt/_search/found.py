@@ -1,11 +1,19 @@
-"""What any search reports while it runs, and what it hands back for the checker to judge."""
+"""What any search is given, what it reports while it runs, and what it hands back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from cmarl_opt._base.budget import Stop
-from cmarl_opt._base.interval import Interval
-from cmarl_opt._base.numbers import Extended
+from cmarl_opt._base.budget import Budget, Stop, Stopped
+from cmarl_opt._base.numbers import Extended, decimal_text
+from cmarl_opt._model.policy import Policy
+from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._model.tolerance import Tolerance
+from cmarl_opt._proof.cost import Ledger
+from cmarl_opt._proof.door import CheckedGame
+from cmarl_opt._proof.parts import Proof, Witness
+
+from . import log
 
 
 @dataclass(frozen=True)
@@ -18,19 +26,45 @@ class Progress:
     seconds: float
 
 
-class NearMiss(NamedTuple):
-    """A policy that is not known to be feasible, and the checker's bounds on V_0 … V_K."""
+@dataclass
+class Task:
+    space: PolicySpace
+    checked: CheckedGame
+    tolerance: Tolerance
+    budget: Budget
+    ledger: Ledger
+    start: Policy | None = None
+    """A policy over all points, to improve on."""
+    progress: Callable[[Progress], None] | None = None
+    _logged_nodes = 0
 
-    policy: list[list[list[str]]]
-    values: list[Interval]
+    def report(self, nodes: int, ends: Callable[[], tuple[Extended, Extended]]) -> None:
+        """Tell the caller of each node, and the log whenever the nodes have doubled."""
+        if self.progress:
+            self.progress(Progress(*ends(), nodes, self.budget.seconds))
+        if nodes >= 2 * self._logged_nodes and log.is_on():
+            self._logged_nodes = nodes
+            log.note(self.budget, "node %d: between %s and %s", nodes, *map(decimal_text, ends()))
+
+    def attempt(self, work: Callable[[], object]) -> Stop | None:
+        """Do some work, or say why it stopped short. Either way, what it leaves is a proof."""
+        try:
+            work()
+        except Stopped as stop:
+            reason = stop.reason
+        except MemoryError:
+            reason = Stop.OUT_OF_MEMORY
+        else:
+            return None
+        log.note(self.budget, "stopped: %s", reason.value)
+        return reason
 
 
-@dataclass(frozen=True)
-class Found:
-    optimum: dict[str, Any]
-    """This and `dual` are the two proofs of a certificate."""
-    dual: dict[str, Any]
+class Found(NamedTuple):
+    optimum: Proof
+    dual: Proof
     reason: Stop | None
     """Why the search stopped short, if it did."""
-    nearest: NearMiss | None
+    nearest: Witness | None
+    """If no policy is known to be feasible, the one that misses its limits least."""
     nodes: int

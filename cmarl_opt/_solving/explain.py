@@ -17,6 +17,7 @@ from cmarl_opt._model.game import Game
 from cmarl_opt._model.lottery import deterministic_parts
 from cmarl_opt._model.policy import Policy, by_step, presented
 from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._proof.stored import stored_policy
 from cmarl_opt._reports.blocks import Block, Reportable, Table
 from cmarl_opt._reports.wording import (
     MOST_ROWS,
@@ -152,7 +153,9 @@ def explain(result: Result, *, time_limit: float | None = None) -> Explanation:
         if helps and space.policy_class.tied:
             mixture = tuple(
                 Draw(
-                    rational(part["weight"]), (), presented(game, Policy.from_json(part["policy"]))
+                    rational(part["weight"]),
+                    (),
+                    presented(game, stored_policy(space, part["policy"])),
                 )
                 for part in result.certificate["dual"]["mixture"]
             )

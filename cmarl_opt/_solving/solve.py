@@ -4,20 +4,24 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
+import numpy as np
+
 from cmarl_opt._base.budget import Budget, Stop
 from cmarl_opt._base.errors import located
-from cmarl_opt._base.numbers import Number, rational
+from cmarl_opt._base.numbers import Number
 from cmarl_opt._base.options import seconds_option, tolerance_option
 from cmarl_opt._formats.policy_reader import read_product
-from cmarl_opt._formats.storage import GameSource, as_game
-from cmarl_opt._model.game import Game
+from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.policy import JointPolicy, Policy, presented
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 from cmarl_opt._model.tolerance import Tolerance
+from cmarl_opt._proof.cost import Ledger
 from cmarl_opt._proof.door import CheckedGame
-from cmarl_opt._search.found import Progress
+from cmarl_opt._proof.parts import Witness
+from cmarl_opt._search import log
+from cmarl_opt._search.blas import single_thread
+from cmarl_opt._search.found import Found, Progress, Task
 from cmarl_opt._search.free import certify as free
-from cmarl_opt._search.scaling import skips_unreachable
 
 from .result import Result, Verified, constraint_bounds
 
@@ -29,7 +33,7 @@ def solve(
     tol: Number | None = None,
     time_limit: float | None = None,
     start: object = None,
-    symmetry: bool | None = None,
+    symmetry: bool | None = True,
     progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """The optimum over a class of policies, that class's dual and their gap, with a proof.
@@ -44,10 +48,10 @@ def solve(
     node with its `lower`, `upper`, `nodes` and `seconds`.
 
     In the default class, `symmetry` says whether to search only one ordering of interchangeable
-    agents, which needs version 2 of the certificate. By default that starts once the tree is large.
+    agents.
     """
     asked, seconds = tolerance_option(tol), seconds_option(time_limit)
-    space = PolicySpace(as_game(game), policies)
+    space = as_space(game, policies)
     budget = Budget(seconds)
     with located("start"):
         first = None if start is None else read_product(space, start)
@@ -62,28 +66,24 @@ def certified(
     *,
     checked: CheckedGame | None = None,
     start: Policy | None = None,
-    symmetry: bool | None = None,
+    symmetry: bool | None = True,
     progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """`solve`, for jobs that have their own budget, and perhaps the checker's reading already."""
     game = space.game
     checked, tolerance = checked or CheckedGame(game), Tolerance.of(game, asked)
-    if space.words:
-        from cmarl_opt._search.restricted import certify as restricted
-
-        found = restricted.certify(space, checked, tolerance, budget, progress, start=start)
-    else:
-        found = free.certify(space, checked, tolerance, budget, progress, start, symmetry)
-    alike = any("alike" in node for node in found.optimum["tree"])
-    version2 = alike or skips_unreachable(game)
-    certificate = checked.certificate(found.optimum, found.dual, space.words, version2=version2)
+    task = Task(space, checked, tolerance, budget, Ledger(checked, budget), start, progress)
+    found = _search(task, symmetry=symmetry is not False)
+    log.note(budget, "checking a proof of at most %.1f MB", task.ledger.total.bytes / 1e6)
+    certificate = checked.certificate(space.words, found.optimum, found.dual)
     optimum, dual, words = checked.accept(certificate)
+    log.note(budget, "the checker accepted it")
 
     proved = Verified(optimum.bounds, dual.bounds, policies=words, horizon=game.horizon)
     width = tolerance.width(proved.optimum.lower, proved.optimum.upper)
     status = proved.status_at(width)
-    nearest = None if optimum.values else found.nearest
-    multipliers = tuple(map(rational, found.dual["tree"][-1]["multipliers"]))
+    values = checked.values(found.nearest) if found.nearest else optimum.values
+    joint = _policy(space, found.dual.lower.witness)
     return Result(
         optimum=proved.optimum,
         dual=proved.dual,
@@ -93,18 +93,25 @@ def certified(
         tolerance=width,
         status=status,
         reason=(found.reason or Stop.BOUNDS_APART).value if status == "stopped" else None,
-        policy=_policy(game, found.optimum["policy"]) if optimum.values else None,
-        nearest_policy=_policy(game, nearest.policy) if nearest else None,
-        constraints=constraint_bounds(game, nearest.values if nearest else optimum.values),
-        multipliers=multipliers if dual.bounds.upper > -math.inf else None,
-        joint_policy=JointPolicy(*_policy(game, found.dual["policy"]))
-        if "policy" in found.dual
-        else None,
+        policy=_policy(space, found.optimum.lower.witness),
+        nearest_policy=_policy(space, found.nearest),
+        constraints=constraint_bounds(game, values),
+        multipliers=found.dual.upper.multipliers if dual.bounds.upper > -math.inf else None,
+        joint_policy=JointPolicy(*joint) if joint else None,
         certificate=certificate,
         nodes=found.nodes,
         seconds=budget.seconds,
     )
 
 
-def _policy(game: Game, tables: list[list[list[str]]]) -> Policy:
-    return presented(game, Policy.from_json(tables))
+def _search(task: Task, *, symmetry: bool) -> Found:
+    with single_thread(), np.errstate(all="ignore"):
+        if not task.space.words:
+            return free.certify(task, symmetry=symmetry)
+        from cmarl_opt._search.restricted import certify as restricted
+
+        return restricted.certify(task)
+
+
+def _policy(space: PolicySpace, witness: Witness | None) -> Policy | None:
+    return presented(space.game, witness.policy.everywhere(space)) if witness else None

@@ -7,15 +7,12 @@ from typing import Any
 
 from cmarl_opt._base.errors import CmarlError
 from cmarl_opt._base.numbers import Extended
-from cmarl_opt._formats.policy_reader import read_product
 from cmarl_opt._model.game import Game
-from cmarl_opt._model.policy import ByState, Policy
+from cmarl_opt._model.policy import Policy
 from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._proof.stored import spliced, stored_policy
 from cmarl_opt._solving.result import Result, Verified
 from cmarl_opt._solving.verify import verify
-
-_UPPER_BOUND = ("upper", "tree")
-"""The keys that prove an upper bound. The others prove the lower one, and are checked apart."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Proof:
         """The policy that proves the optimum's lower bound, over points."""
         if isinstance(self.bounds.optimum.lower, float):
             return None
-        return read_product(space, ByState(self.certificate["optimum"]["policy"]))
+        return stored_policy(space, self.certificate["optimum"]["policy"])
 
     def joined(self, other: "Proof | None", game: Game) -> "Proof":
         """A proof of the better of each bound, to take the place of `other`."""
@@ -60,10 +57,10 @@ class Proof:
     def _spliced(self, other: "Proof", game: Game) -> "Proof":
         best = dict(max(self.certificate, other.certificate, key=lambda c: str(c["format"])))
         for part in ("optimum", "dual"):
-            claims = [(getattr(p.bounds, part), p.certificate[part]) for p in (self, other)]
+            claims = [(getattr(p.bounds, part), p.certificate) for p in (self, other)]
             _, below = max(claims, key=lambda claim: claim[0].lower)
             _, above = min(claims, key=lambda claim: claim[0].upper)
-            best[part] = below | {key: above[key] for key in _UPPER_BOUND}
+            best[part] = spliced(part, below, above)
         return Proof(verify(best, game=game), best)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 
-from .kernels.structures import FEASIBILITY, Anchors, Programme, Solution
+from .kernels.structures import FEASIBILITY, Anchors, RootLP, Solution
 
 _GRID = 2.0**-30
 ANCHOR_MARGIN = _GRID
@@ -21,7 +21,7 @@ _MOST_VARIABLES = 200
 _MOST_ANCHORS = 64
 
 
-def no_anchors(lp: Programme) -> Anchors:
+def no_anchors(lp: RootLP) -> Anchors:
     return Anchors(np.zeros(0, np.int64), np.zeros((0, lp.allowed.shape[1])), np.zeros(0))
 
 
@@ -37,7 +37,7 @@ def merged(old: Anchors, new: Anchors, floor: float) -> Anchors:
 
 
 def local_optimum(
-    lp: Programme,
+    lp: RootLP,
     solution: Solution,
     marginals: Floats,
     tableau: Callable[[Ints, Floats], tuple[Floats, Floats]],

@@ -1,28 +1,22 @@
-"""Run the search twice, for the dual and for the optimum, and assemble a certificate."""
+"""Run the search twice: for the dual, and for the optimum."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from functools import partial
 
-import numpy as np
-
-from cmarl_opt._base.budget import Budget, Stop, Stopped
-from cmarl_opt._base.numbers import ONE, ZERO, Extended
-from cmarl_opt._model.policy import Policy
-from cmarl_opt._model.policy_class import PolicySpace
-from cmarl_opt._model.tolerance import Tolerance
-from cmarl_opt._proof.door import CheckedGame
-from cmarl_opt._search.blas import single_thread
-from cmarl_opt._search.claims import SEARCH_SHARE
-from cmarl_opt._search.found import Found, NearMiss, Progress
+from cmarl_opt._base.budget import Stop, Stopped
+from cmarl_opt._base.numbers import ONE, ZERO
+from cmarl_opt._proof.parts import Proof, UpperBound
+from cmarl_opt._search import log
+from cmarl_opt._search.claims import SEARCH_SHARE, rounded_claims
+from cmarl_opt._search.found import Found, Task
 
 from .exact_cells import ExactCells
 from .exact_relaxation import ExactRelaxation
-from .incumbent import Incumbent
-from .proof import write_proof
+from .nodes import as_leaf
 from .root import RootSolver
 from .search import Search, Width
 from .stakes import scaled_to_the_stakes
@@ -34,75 +28,62 @@ _A_LITTLE_WORK = 5e5
 _MUCH_WORK = 3e7
 
 
-def certify(
-    space: PolicySpace,
-    checked: CheckedGame,
-    tolerance: Tolerance,
-    budget: Budget,
-    progress: Callable[[Progress], None] | None,
-    start: Policy | None = None,
-    symmetry: bool | None = None,
-) -> Found:
-    """`start` is a policy over points to begin from; `symmetry` is as in `Search`."""
-    with single_thread(), np.errstate(all="ignore"):
-        job = _Job(space, checked, tolerance, budget, progress)
-        dual = job.search([space.game.joint_count])
-        optimum = job.search(space.game.action_counts, start, symmetry)
-        dual_reason = job.run(dual, job.share(_DUAL_SHARE))
-        reason = job.run(optimum, job.share(1 - _DUAL_SHARE))
-        if tolerance.asked is None:  # It follows the size of the optimum, known only now.
-            dual_width = job.share(_DUAL_SHARE)(*job.ends(optimum))
-            dual_reason = job.run(dual, lambda *_: dual_width)
-        dual_work, optimum_work = job.exact_work(optimum)
-        dual_reason = dual_reason or job.close(dual, dual_work)
-        reason = reason or job.close(optimum, optimum_work)
+def certify(task: Task, *, symmetry: bool) -> Found:
+    """`symmetry` says whether to search only one ordering of interchangeable agents."""
+    job, game = _Job(task), task.space.game
+    dual = job.search([game.joint_count])
+    optimum = job.search(game.action_counts, symmetry=symmetry)
+    if task.start is not None:
+        optimum.start_from(task.start)
+    dual_reason = job.run(dual, job.share(_DUAL_SHARE))
+    reason = job.run(optimum, job.share(1 - _DUAL_SHARE))
+    if task.tolerance.asked is None:  # It follows the size of the optimum, known only now.
+        dual_width = job.share(_DUAL_SHARE)(*optimum.ends())
+        dual_reason = job.run(dual, lambda *_: dual_width)
+    dual_work, optimum_work = job.exact_work(optimum)
+    dual_reason = dual_reason or job.close(dual, dual_work)
+    reason = reason or job.close(optimum, optimum_work)
 
-    width = tolerance.width(*job.ends(optimum))
-    proofs = {"optimum": write_proof(optimum, width), "dual": write_proof(dual, width)}
-    if dual.tree.bound <= optimum.best_tree.bound:  # The dual's one leaf bounds the optimum too.
-        proofs["optimum"] |= {key: proofs["dual"][key] for key in ("upper", "tree")}
-    witness = optimum.incumbent.nearest
-    nearest = witness and NearMiss(witness.policy, witness.values)
-    return Found(proofs["optimum"], proofs["dual"], reason or dual_reason, nearest, optimum.nodes)
+    width = task.tolerance.width(*optimum.ends())
+    proof, dual_proof = _proof(optimum, width), _proof(dual, width)
+    if dual.tree.bound <= optimum.tree.bound:  # The dual's one leaf bounds the optimum too.
+        proof = Proof(proof.lower, dual_proof.upper)
+    nearest = optimum.incumbent.nearest
+    return Found(proof, dual_proof, reason or dual_reason, nearest, optimum.tree.size)
 
 
-def certify_dual(
-    space: PolicySpace, checked: CheckedGame, tolerance: Tolerance, budget: Budget
-) -> tuple[dict[str, Any], Stop | None]:
+def certify_dual(task: Task) -> tuple[Proof, Stop | None]:
     """The dual's proof for any class without ties, and why it stopped short, if it did.
 
     Its width is the dual's small share of the tolerance, so that the optimum may have the rest.
     """
-    with single_thread(), np.errstate(all="ignore"):
-        job = _Job(space, checked, tolerance, budget, None)
-        dual = job.search([space.game.joint_count])
-        reason = job.run(dual, job.share(_DUAL_SHARE)) or job.close(dual, job.exact_work(dual)[0])
-    return write_proof(dual, tolerance.width(*job.ends(dual))), reason
+    job = _Job(task)
+    dual = job.search([task.space.game.joint_count])
+    reason = job.run(dual, job.share(_DUAL_SHARE)) or job.close(dual, job.exact_work(dual)[0])
+    return _proof(dual, task.tolerance.width(*dual.ends())), reason
+
+
+def _proof(search: Search, tolerance: Fraction) -> Proof:
+    scaling, incumbent = search.scaling, search.incumbent
+    lower, upper = rounded_claims(incumbent.value, search.tree.bound, scaling.unit, tolerance)
+    ceiling = upper / scaling.unit if isinstance(upper, Fraction) else upper
+    tree = search.tree.preorder(ceiling, partial(as_leaf, scaling))
+    return Proof(incumbent.lower_bound(lower), UpperBound(upper, tree))
 
 
 class _Job:
     """What the two searches share."""
 
-    def __init__(
-        self,
-        space: PolicySpace,
-        checked: CheckedGame,
-        tolerance: Tolerance,
-        budget: Budget,
-        progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self.checked, self.tolerance, self.budget = checked, tolerance, budget
-        self.progress = progress
-        self.scaling = scaled_to_the_stakes(space, budget)
+    def __init__(self, task: Task) -> None:
+        self.task, self.tolerance, self.budget = task, task.tolerance, task.budget
+        self.scaling = scaled_to_the_stakes(task.space, task.budget)
         self.cells = ExactCells(self.scaling)
-        self.root = RootSolver(self.scaling, self.root_width, budget)
+        self.root = RootSolver(self.scaling, self.root_width, task.budget)
 
-    def search(
-        self, actions: Sequence[int], start: Policy | None = None, symmetry: bool | None = False
-    ) -> Search:
+    def search(self, actions: Sequence[int], *, symmetry: bool = False) -> Search:
         """A search in which agents with so many actions divide the joint action."""
         exact = ExactRelaxation(self.cells, actions, self.budget)
-        return Search(self.root, Incumbent(self.scaling, self.checked, exact), start, symmetry)
+        return Search(self.task, self.root, exact, symmetry=symmetry)
 
     def root_width(self, value: float) -> float:
         """How closely decomposition must bound a scaled value, to serve the dual."""
@@ -112,11 +93,8 @@ class _Job:
 
     def run(self, search: Search, width: Width) -> Stop | None:
         """Reach a width, or say why not."""
-        reason = None
-        try:
-            search.run(width, self.report)
-        except Stopped as stop:
-            reason = stop.reason
+        log.note(self.budget, "working on %s", search.name)
+        reason = self.task.attempt(lambda: search.run(width))
         self.budget.allowance = math.inf
         search.finish()
         if reason is Stop.BOUNDS_APART and search.incumbent.best is None:
@@ -127,6 +105,7 @@ class _Job:
         """Spend some work on making an interval a single number."""
         if not work:
             return None
+        log.note(self.budget, "trying to make %s exact", search.name)
         self.budget.allowance = work
         with suppress(Stopped):  # The run that follows meets the same obstacle, and names it.
             search.incumbent.polish()
@@ -136,11 +115,6 @@ class _Job:
         """A part of the tolerance. If that is 0, the search first goes as far as by default."""
         first = replace(self.tolerance, asked=self.tolerance.asked or None)
         return lambda lower, upper: first.width(lower, upper) * part * SEARCH_SHARE
-
-    def ends(self, search: Search) -> tuple[Extended, Extended]:
-        """The interval that a search has proved, in the user's units."""
-        unscaled = self.scaling.unscaled
-        return unscaled(search.incumbent.value), unscaled(search.best_tree.bound)
 
     def exact_work(self, search: Search) -> tuple[float, float]:
         """The work allowed for making the dual and the optimum exact."""
@@ -156,13 +130,3 @@ class _Job:
         if self.budget.time_limit < math.inf:
             return math.inf, math.inf
         return math.inf, _MUCH_WORK + 30 * exact.pivot_work
-
-    def report(self, search: Search) -> None:
-        if self.progress is not None:
-            value, proposed = search.incumbent.value, search.incumbent.proposed_value
-            ends: list[Extended] = [
-                proposed if proposed > float(value) else value,
-                search.best_tree.bound,
-            ]
-            lower, upper = map(self.scaling.unscaled, ends)
-            self.progress(Progress(lower, upper, search.nodes, self.budget.seconds))

@@ -15,11 +15,9 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._model.floats import FloatGame, Plan
-from cmarl_opt._model.linear import solved
+from cmarl_opt._search.master import Master
 
-_NEGLIGIBLE = 1e-13
 _UNSEEN = 1e-18
-_MOST_MASTER_PIVOTS = 500
 
 
 class Blend(NamedTuple):
@@ -35,12 +33,6 @@ class Blend(NamedTuple):
     shortfall: float
     """The sum of the amounts by which the blend misses its limits."""
     work: float
-
-
-class _Policy(NamedTuple):
-    choices: Ints
-    visits: Floats
-    values: Floats  # V_0 … V_K
 
 
 class Start(NamedTuple):
@@ -68,7 +60,7 @@ def decompose(
     No multiplier exceeds `penalty`, so a limit that costs more than that to meet is missed.
     """
     states, per_step = np.arange(len(view.initial)), 1 / view.total_discount
-    master, policies = _Master(limits), []
+    master, policies, offsets = None, [], np.append(0.0, limits)
     multipliers, choices, radius = start
     centre, best, bound, gap, work = multipliers, None, math.inf, radius, 0.0
     values, visits, width = None, None, width_at(1.0)
@@ -88,14 +80,18 @@ def decompose(
         visits = view.chain_solver(choices).solve(
             inflow, transposed=True, guess=visits, accuracy=1e-14
         )
-        policies.append(_Policy(choices, visits, view.signals[:, states, choices] @ visits))
-        master.add(policies[-1].values)
+        policies.append((choices, visits * (visits > _UNSEEN)))
+        gains = np.array([view.signals[:, states, choices] @ visits - offsets])
+        if master is None:
+            master = Master(gains)
+        else:
+            master.add(gains)
         work += 600 + len(view.sparse_rows.data) / 100 + (2 + len(limits)) * len(states) / 3
         while True:
             lows, highs = np.maximum(centre - radius, 0), np.minimum(centre + radius, penalty)
             multipliers, estimate = master.solve(lows, highs)
             gap = bound - estimate
-            loose = bound - master.penalised_value(penalty) > width
+            loose = bound - master.value + penalty * master.shortfall > width
             if not (gap <= width / 2 and loose and radius < 2 * penalty):
                 break
             radius *= 4  # The best multipliers lie outside the box.
@@ -103,11 +99,14 @@ def decompose(
             break
 
     occupation = np.zeros(view.available.shape)
-    for share, policy in zip(master.shares, policies, strict=True):
-        if share > _NEGLIGIBLE:
-            occupation[states, policy.choices] += share * policy.visits * (policy.visits > _UNSEEN)
     assert best is not None
-    return Blend(centre, best, bound, occupation, master.penalised_value(0), master.shortfall, work)
+    assert master is not None
+    for policy, share in master.shares.items():
+        choices, visits = policies[policy]
+        occupation[states, choices] += share * visits
+    return Blend(
+        centre, best, bound, occupation, float(master.value), float(master.shortfall), work
+    )
 
 
 def plan_bound(view: FloatGame, plan: Plan, multipliers: Floats, limits: Floats) -> float:
@@ -122,58 +121,3 @@ def played(blend: Blend) -> Floats:
     mass = blend.occupation.sum(axis=1, keepdims=True)
     table = np.asarray(blend.plan.choices[:, None] == np.arange(blend.occupation.shape[1]), float)
     return np.asarray(np.divide(blend.occupation, mass, out=table, where=mass > 0))
-
-
-class _Master:
-    """The best blend of known policies, with slack bought and sold at the ends of the box.
-
-    Its columns are the slack bought for each limit, the slack sold, and then the policies.
-    Neither a new policy nor new prices make a basis infeasible, so the primal simplex goes on.
-    """
-
-    def __init__(self, limits: Floats) -> None:
-        self.count = len(limits)
-        self.right_side = np.append(limits, 1.0)
-        unit = np.eye(self.count + 1, self.count)
-        self.matrix, self.costs = np.hstack([unit, -unit]), np.zeros(2 * self.count)
-        self.basis = np.zeros(0, np.int64)
-        self.amounts = np.zeros(0)
-
-    def add(self, values: Floats) -> None:
-        self.matrix = np.column_stack([self.matrix, np.append(values[1:], 1.0)])
-        self.costs = np.append(self.costs, values[0])
-        if not len(self.basis):
-            slacks = np.arange(self.count) + self.count * (values[1:] >= self.right_side[:-1])
-            self.basis = np.append(slacks, 2 * self.count)
-
-    def solve(self, lows: Floats, highs: Floats) -> tuple[Floats, float]:
-        """The multipliers between `lows` and `highs`, and the master's value."""
-        self.costs[: 2 * self.count] = np.append(-highs, lows)
-        for _ in range(_MOST_MASTER_PIVOTS):
-            basic = self.matrix[:, self.basis]
-            duals = solved(basic.T, self.costs[self.basis])
-            gains = self.costs - duals @ self.matrix
-            gains[self.basis] = 0
-            entering = gains.argmax()
-            sides = np.column_stack([self.right_side, self.matrix[:, entering]])
-            amounts, direction = solved(basic, sides).T
-            self.amounts = np.zeros(len(self.costs))
-            self.amounts[self.basis] = amounts
-            blocking = np.flatnonzero(direction > 1e-10)
-            if not gains[entering] > 1e-14 * (1 + np.abs(duals).sum()) or not len(blocking):
-                break
-            steps = (np.maximum(amounts[blocking], 0) + 1e-16) / direction[blocking]
-            self.basis[blocking[steps.argmin()]] = entering
-        return np.clip(-duals[:-1], lows, highs), float(self.costs @ self.amounts)
-
-    @property
-    def shares(self) -> Floats:
-        return self.amounts[2 * self.count :]
-
-    @property
-    def shortfall(self) -> float:
-        bought = self.amounts[: self.count]
-        return float(bought[bought > _NEGLIGIBLE].sum())
-
-    def penalised_value(self, penalty: float) -> float:
-        return float(self.costs[2 * self.count :] @ self.shares) - penalty * self.shortfall

@@ -5,13 +5,13 @@ exactly at it, and as the boxes around it shrink it becomes the simplest number 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
 
 from cmarl_opt._base.numbers import ZERO
 from cmarl_opt._model.policy import Row, product_row
+from cmarl_opt._proof.play import Play
 
 from .exact_boxes import ExactBox, Profile, RowBounds
 from .exact_relaxation import Column, ExactRelaxation, ExactSolution
@@ -52,7 +52,7 @@ def marginal_policy(lp: ExactRelaxation, parts: list[PlayedState]) -> list[Profi
 
 
 def choose_split(
-    parts: list[PlayedState], incumbent: Sequence[Profile] | None
+    parts: list[PlayedState], incumbent: Play | None
 ) -> tuple[int, int, int, Fraction]:
     """(state, agent, action, point): where the error is largest, or through the incumbent."""
     options = []
@@ -68,8 +68,8 @@ def choose_split(
     _, state, m, a, low, share, high = max(options, key=lambda option: option[0])
 
     width = high - low
-    if incumbent and low < incumbent[state][m][a] < high:
-        return state, m, a, incumbent[state][m][a]
+    if incumbent and low < (at := incumbent.rows[incumbent.uses[m, state]][a]) < high:
+        return state, m, a, at
     simple = simplest(low + width / 10**6, high - width / 10**6)
     if simple.denominator**2 * width < Fraction(1, 20):  # too simple to be here by chance
         return state, m, a, simple

@@ -102,16 +102,6 @@ class ExactRelaxation:
             occupations=list(map(from_flint, occupations)),
         )
 
-    def state_values(self, policy: Sequence[Profile]) -> list[list[Fraction]]:
-        """u[k][state] under a policy, given as the profile of each state."""
-        matrix, costs = self._matrix(self._policy_basis(policy))
-        # The duals of the policy's basis are its values, for costs of r_0 or of one slack's 1.
-        sides = fmpq_mat(self.size, 1 + self.size - self.states)
-        for row, cost in enumerate(costs):
-            sides[row, max(row + 1 - self.states, 0)] = cost if row < self.states else 1
-        values = matrix.transpose().solve(sides).transpose().tolist()
-        return [list(map(from_flint, own[: self.states])) for own in values]
-
     def whole_bounds(self, state: int) -> tuple[RowBounds, ...]:
         table, agents = self.cells.available[state].reshape(self.actions), range(len(self.actions))
         masks = (table.any(axis=tuple(set(agents) - {m})).tolist() for m in agents)

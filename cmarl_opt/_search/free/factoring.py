@@ -9,7 +9,7 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints, spans
 from cmarl_opt._model.linear import solved
 
-from .kernels.structures import Factorisation, Programme, SparseColumns
+from .kernels.structures import Factorisation, RootLP, SparseColumns
 
 _ALWAYS_DENSE = 400
 _LARGEST_DENSE = 3500
@@ -17,7 +17,7 @@ _FILL_PER_ROW = 40
 """With more than this in the sparse factors, the few rows of a dense inverse are quicker."""
 
 
-def exact_factors(lp: Programme, columns: Ints, *, staged: bool) -> Factorisation:
+def exact_factors(lp: RootLP, columns: Ints, *, staged: bool) -> Factorisation:
     """The dense inverse where that wins, and otherwise sparse LU factors."""
     size = len(columns)
     if size > (_ALWAYS_DENSE // 4 if staged else _ALWAYS_DENSE):
@@ -38,7 +38,7 @@ def can_factor(size: int, factoring_work: Callable[[], float]) -> bool:
     return size <= _LARGEST_DENSE or factoring_work() < _LARGEST_DENSE**3 / 20
 
 
-def sweeping_factors(lp: Programme, columns: Ints, discount: float) -> Factorisation:
+def sweeping_factors(lp: RootLP, columns: Ints, discount: float) -> Factorisation:
     """Gauss–Seidel sweeps. They converge for a policy's cells in order, followed by the slacks."""
     from scipy import sparse
 
@@ -75,7 +75,7 @@ def _sparse_factors(matrix: Any, factored: Any, order: Any, sweeps: int) -> Fact
     )
 
 
-def _sparse(lp: Programme, columns: Ints) -> Any:
+def _sparse(lp: RootLP, columns: Ints) -> Any:
     from scipy import sparse
 
     values, rows, lengths = _entries(lp, columns)
@@ -83,7 +83,7 @@ def _sparse(lp: Programme, columns: Ints) -> Any:
     return sparse.csc_array((values, places), (len(columns), len(columns)))
 
 
-def _entries(lp: Programme, columns: Ints) -> tuple[Floats, Ints, Ints]:
+def _entries(lp: RootLP, columns: Ints) -> tuple[Floats, Ints, Ints]:
     """The values and the rows of these columns, and how many each column has."""
     starts = lp.matrix.starts[columns].astype(np.int64)
     lengths = lp.matrix.starts[columns + 1] - starts

@@ -56,7 +56,7 @@ class FloatRelaxation:
             return self._run(simplex.solve, 4, *problem, self._effort)
         return self._run(simplex.solve, 4, *problem, 0.0)
 
-    def branch(self, box: FloatBox, basis: Basis, cutoff: float) -> branching.Split:
+    def branch(self, box: FloatBox, basis: Basis, cutoff: float) -> branching.Branching:
         split = self._run(branching.branch, 30, box, basis, self.anchors, cutoff, self._effort)
         self.branching_work += split.work
         return split

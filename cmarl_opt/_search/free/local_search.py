@@ -7,16 +7,18 @@ search is over. There are two ways to it, and each step of either solves a narro
 - A *descent* holds the most visited states first, and lets the others make up for it.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._proof.play import Play
+from cmarl_opt._search.incumbent import Incumbent
+from cmarl_opt._search.notary import Candidate
 
 from .decomposition import Blend, Start, decompose, played
-from .incumbent import Incumbent, Proposal
 from .narrowing import NOT_HELD, Narrowing, cheapest_agents
 from .root import RootSolver
 
@@ -29,6 +31,21 @@ _LEAST_PROGRESS = 0.2
 _INDEPENDENT = 1e-15
 
 
+def stacked(tables: Sequence[Floats]) -> Floats:
+    """[agent × states + state, action], from each agent's table."""
+    rows = np.zeros((len(tables), len(tables[0]), max(table.shape[1] for table in tables)))
+    for own, table in zip(rows, tables, strict=True):
+        own[:, : table.shape[1]] = table
+    return rows.reshape(-1, rows.shape[2])
+
+
+def proposal(
+    tables: Sequence[Floats], value: float, vertex: Callable[[], Play | None] = lambda: None
+) -> Candidate:
+    """A policy that an LP believes feasible. Only its value is known."""
+    return Candidate(stacked(tables), np.array([value]), vertex)
+
+
 class _Solved(NamedTuple):
     """A narrowing whose tables are the solution of its game."""
 
@@ -39,9 +56,7 @@ class _Solved(NamedTuple):
 
 
 class LocalSearch:
-    def __init__(
-        self, root: RootSolver, incumbent: Incumbent, start: Sequence[Floats] | None, budget: Budget
-    ) -> None:
+    def __init__(self, root: RootSolver, incumbent: Incumbent, budget: Budget) -> None:
         self.root, self.incumbent, self.budget = root, incumbent, budget
         self.view, self.limits = root.scaling.view, root.tightened_limits
         self.random = np.random.default_rng(0)
@@ -49,7 +64,9 @@ class LocalSearch:
         self.work = 0.0
         self.attempts = 0
         """How many climbs and descents have ended."""
-        self._steps = self._attempts(start)
+        self.start: Sequence[Floats] | None = None
+        """The user's policy."""
+        self._steps = self._attempts()
 
     def step(self, width: float) -> None:
         """Solve one narrowed game to well within `width`, and propose any policy that it gives."""
@@ -58,10 +75,10 @@ class LocalSearch:
         self.work += work
         self.budget.spend(work)
 
-    def _attempts(self, start: Sequence[Floats] | None) -> Iterator[float]:
+    def _attempts(self) -> Iterator[float]:
         """Yields the work of each step, for ever."""
         blend, joint = self.root.blend, played(self.root.blend)
-        if len(self.incumbent.exact.actions) == 1:  # One agent's blend is all there is to find.
+        if len(self.incumbent.notary.actions) == 1:  # One agent's blend is all there is to find.
             self._propose([joint], blend)
             while True:
                 self.attempts += 1
@@ -69,8 +86,8 @@ class LocalSearch:
         whole = Narrowing(self.view.marginals(joint), np.full(len(joint), NOT_HELD))
         root = self._judged(whole, blend)
         yield 0.0
-        if start is not None:
-            yield from self._climb(start, blend)
+        if self.start is not None:
+            yield from self._climb(self.start, blend)
         if len(root.correlated) > len(self.limits):
             yield from self._climb(self.view.deterministic(joint.argmax(axis=1)), blend)
         while True:
@@ -150,7 +167,7 @@ class LocalSearch:
 
     def _propose(self, tables: Sequence[Floats], blend: Blend) -> None:
         if not blend.shortfall:
-            self.incumbent.propose(Proposal(blend.value, lambda: tables))
+            self.incumbent.propose(proposal(tables, blend.value))
 
     def _sample(self, joint: Floats) -> list[Floats]:
         """A deterministic policy that draws each state's joint action once."""

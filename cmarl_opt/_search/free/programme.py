@@ -8,10 +8,10 @@ import numpy as np
 from cmarl_opt._base.arrays import Ints
 from cmarl_opt._search.scaling import EPSILON, LARGEST_SIGNAL, Scaling
 
-from .kernels.structures import Basis, FloatBox, Programme, SparseColumns
+from .kernels.structures import Basis, FloatBox, RootLP, SparseColumns
 
 
-def joint_programme(scaling: Scaling) -> Programme:
+def joint_programme(scaling: Scaling) -> RootLP:
     """The LP of one agent that owns the joint action."""
     view, limits = scaling.view, scaling.step_limits
     (states, joints), constraints = view.available.shape, len(limits)
@@ -29,7 +29,7 @@ def joint_programme(scaling: Scaling) -> Programme:
     columns, rows, values = map(np.concatenate, zip(*blocks, strict=True))
     order = np.argsort(columns, kind="stable")
     starts = np.searchsorted(columns[order], np.arange(cells + constraints + 1))
-    return Programme(
+    return RootLP(
         matrix=SparseColumns(
             starts.astype(np.uint32), rows[order].astype(np.uint32), values[order]
         ),
@@ -44,7 +44,7 @@ def joint_programme(scaling: Scaling) -> Programme:
     )
 
 
-def divided(lp: Programme, actions: Sequence[int], kinds: Ints | None = None) -> Programme:
+def divided(lp: RootLP, actions: Sequence[int], kinds: Ints | None = None) -> RootLP:
     """A joint programme for agents with so many actions. By default no two are interchangeable."""
     offsets, agents = np.cumsum([0, *actions]), len(actions)
     available, axes = lp.allowed.reshape(-1, *actions), set(range(1, agents + 1))
@@ -68,14 +68,14 @@ def rounding_error(scaling: Scaling) -> float:
     return 2 * LARGEST_SIGNAL * EPSILON * (column + sum(view.action_counts) + start + 12)
 
 
-def whole_box(lp: Programme) -> FloatBox:
+def whole_box(lp: RootLP) -> FloatBox:
     bounds, widest = np.zeros((0, lp.allowed.shape[1])), int(np.diff(lp.offsets).max())
     return FloatBox(
         np.zeros(0, np.int64), bounds, bounds, np.zeros(1, np.int64), np.zeros((0, widest))
     )
 
 
-def as_basis(lp: Programme, positions: Ints, columns: Ints) -> Basis:
+def as_basis(lp: RootLP, positions: Ints, columns: Ints) -> Basis:
     """Pure columns, given by number, as owners and profiles."""
     states, joints = len(lp.allowed), len(lp.coordinates)
     cells = np.flatnonzero(columns < states * joints)

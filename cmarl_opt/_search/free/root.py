@@ -22,9 +22,9 @@ from .decomposition import Blend, Start, decompose, plan_bound
 from .factoring import can_factor, exact_factors, sweeping_factors
 from .kernels import simplex
 from .kernels.factorisation import solve_basis
-from .kernels.structures import FEASIBILITY, UNFINISHED, Basis, Factorisation, Programme, Reference
+from .kernels.structures import FEASIBILITY, UNFINISHED, Basis, Factorisation, Reference, RootLP
+from .nodes import FloatDuals
 from .programme import as_basis, joint_programme, rounding_error, whole_box
-from .tree import FloatProof
 
 _MOST_SMALL_STATES = 400
 _MOST_SMALL_ENTRIES = 30_000
@@ -35,7 +35,7 @@ _CALL_EFFORT = 2e5
 
 
 class RootBasis(NamedTuple):
-    lp: Programme
+    lp: RootLP
     """The joint programme."""
     columns: Ints
     """The pure column at each position of the reference."""
@@ -47,11 +47,11 @@ class RootBasis(NamedTuple):
     """Where the root's basis differs from the reference, and the columns that it has there."""
     changed_columns: Ints = _NONE
 
-    def reference(self, lp: Programme) -> Reference:
+    def reference(self, lp: RootLP) -> Reference:
         _, owners, profiles = as_basis(lp, _NONE, self.columns)
         return Reference(owners, profiles, self.costs, self.factors, self.occupations, self.duals)
 
-    def basis(self, lp: Programme) -> Basis:
+    def basis(self, lp: RootLP) -> Basis:
         return as_basis(lp, self.changed_positions, self.changed_columns)
 
 
@@ -80,7 +80,7 @@ class RootSolver:
         return decompose(*problem, self.width_at, self.budget)
 
     @cached_property
-    def blend_leaf(self) -> tuple[float, FloatProof]:
+    def blend_leaf(self) -> tuple[float, FloatDuals]:
         """The bound that the blend's multipliers prove: −inf if they show infeasibility."""
         view, limits, blend = self.scaling.view, self.scaling.step_limits, self.blend
         multipliers = blend.multipliers * (limits > -LARGEST_SIGNAL)
@@ -89,11 +89,11 @@ class RootSolver:
             ray = np.append(0.0, multipliers / multipliers.max())
             plan = view.plan(ray, blend.plan.choices, budget=self.budget)
             if (bound := self._safe_bound(ray, plan)) < 0:
-                return -math.inf, FloatProof(np.append(plan.state_values, ray[1:]), -bound)
+                return -math.inf, FloatDuals(np.append(plan.state_values, ray[1:]), -bound)
         plan = blend.plan
         if not np.array_equal(multipliers, blend.multipliers):
             plan = view.plan(weights, plan.choices, budget=self.budget)
-        return self._safe_bound(weights, plan), FloatProof(
+        return self._safe_bound(weights, plan), FloatDuals(
             np.append(plan.state_values, multipliers)
         )
 
@@ -113,7 +113,7 @@ class RootSolver:
         return bound + error * float(weights.sum() + np.abs(plan.state_values).max())
 
 
-def call_effort(lp: Programme) -> float:
+def call_effort(lp: RootLP) -> float:
     """The most work that one call of a kernel may do, as nothing can interrupt it."""
     return _CALL_EFFORT + len(lp.matrix.rows) / 2
 
@@ -164,7 +164,7 @@ def _optimal_basis(
 
 
 def _factorised(
-    lp: Programme, columns: Ints, costs: Floats, factors: Factorisation, budget: Budget
+    lp: RootLP, columns: Ints, costs: Floats, factors: Factorisation, budget: Budget
 ) -> RootBasis:
     occupations, duals = np.empty((2, len(columns)))
     run(solve_basis, factors.work, budget, factors, lp.right_side, False, occupations)

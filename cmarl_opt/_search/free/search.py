@@ -12,24 +12,29 @@ from functools import cached_property
 
 import numpy as np
 
-from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Stop, Stopped
 from cmarl_opt._base.numbers import ZERO, Extended
 from cmarl_opt._model.policy import Policy
+from cmarl_opt._proof.cost import Cost
+from cmarl_opt._proof.parts import Split
+from cmarl_opt._proof.play import Play
+from cmarl_opt._search.found import Task
+from cmarl_opt._search.incumbent import Incumbent
+from cmarl_opt._search.notary import Appraisal, Notary
 from cmarl_opt._search.scaling import LARGEST_SIGNAL
+from cmarl_opt._search.tree import Node, Tree
 
 from . import exact_moves
-from .checking_time import CheckingTime
 from .decomposition import played
 from .exact_boxes import ExactBox, Profile, halves
-from .exact_relaxation import ExactSolution
+from .exact_relaxation import ExactRelaxation, ExactSolution
 from .float_relaxation import FloatRelaxation
-from .incumbent import Incumbent, Proposal
 from .kernels.structures import FAILED, INFEASIBLE, UNFINISHED, FloatBox, Solution
-from .local_search import LocalSearch
+from .local_search import LocalSearch, proposal, stacked
+from .nodes import BoxNode, ExactWork, FloatDuals, FloatWork, RootWork
 from .root import RootSolver
 from .symmetry import agent_kinds
-from .tree import Division, ExactWork, FloatProof, FloatWork, Node, RootWork, Tree
 
 RESOLUTION = 5e-11
 """Scaled values closer than this are compared exactly."""
@@ -39,9 +44,6 @@ _LOCAL_SHARE = 0.1
 """The work of dives and of local search, as shares of the work of branching."""
 _WORK_BEFORE_LOCAL_SEARCH = 1e5
 _ATTEMPTS_AT_THE_ROOT = 2
-_LARGE_TREE = 4000
-_LARGE_TREE_WORK = 1e6
-"""Past either, the search restarts with symmetry. Smaller proofs stay in version 1."""
 _FIRST_ANCHOR = 64.0
 _ANCHOR_BACKOFF = 1.5
 """Anchors are sought once the tree has so many nodes, or fewer in a tiny game, and again
@@ -50,8 +52,6 @@ _MOST_RESUMPTIONS = 20
 
 _FINEST = Fraction(1, 10**60)
 _MOST_ABANDONED = 8
-_MOST_NUMBERS = 40_000_000
-"""A limit on the size of the tree, which keeps memory to a few gigabytes."""
 
 Width = Callable[[Extended, Extended], Fraction]
 """The width allowed, given the ends of the interval so far. All are in the user's units."""
@@ -65,7 +65,6 @@ class Step(Enum):
     BETTER_POLICY = auto()
     SEARCHED = auto()
     RESUMED = auto()
-    RESTARTED = auto()
     ABANDONED = auto()
     UNDECIDED = auto()
     """Floating point can do no more for it."""
@@ -73,44 +72,47 @@ class Step(Enum):
 
 class Search:
     def __init__(
-        self, root: RootSolver, incumbent: Incumbent, start: Policy | None, symmetry: bool | None
+        self, task: Task, root: RootSolver, exact: ExactRelaxation, *, symmetry: bool
     ) -> None:
-        """`symmetry` says whether to use interchangeable agents; None, once the tree is large."""
-        self.root, self.incumbent, self.budget = root, incumbent, root.budget
-        self.exact, self.scaling, self.symmetry = incumbent.exact, root.scaling, symmetry
+        self.task, self.budget, self.ledger = task, task.budget, task.ledger
+        self.root, self.exact, self.scaling = root, exact, root.scaling
+        agents = len(exact.actions)
+        self.name = "the dual" if agents == 1 else "the optimum"
+        self.symmetry = symmetry and agents > 1
+        uses = np.arange(agents * exact.states).reshape(agents, -1)
+        self.notary = Notary(task, self.scaling, exact.actions, uses)
+        self.incumbent = Incumbent(self.notary)
+        self.local = LocalSearch(root, self.incumbent, self.budget)
         self.tolerance, self.float_tolerance = ZERO, 0.0  # scaled, as bounds are
         self.exact_dives, self.aimed_work = 0, 0.0
-        self.anchor_due = self._first_anchor = min(_FIRST_ANCHOR, self.exact.size**3 / 12)
-        self.checking = CheckingTime(self.scaling, self.budget)
-        self.plain_tree: Tree | None = None  # what there was before a restart with symmetry
-        tables = None
-        if start is not None:
-            incumbent.offer_given(start)
-            tables = [np.array(table, float)[self.scaling.points] for table in start]
-        self.local = LocalSearch(root, incumbent, tables, self.budget)
-        trivial = Node(LARGEST_SIGNAL, FloatProof(np.zeros(self.exact.size)), RootWork())
+        self.anchor_due = min(_FIRST_ANCHOR, exact.size**3 / 12)
+        first: BoxNode = Node(
+            LARGEST_SIGNAL, FloatDuals(np.zeros(exact.size)), self.ledger.leaf(), RootWork()
+        )
         if not root.is_large:
-            self.tree = Tree(self._simplex_root(trivial))
-        elif root.blend_leaf[0] < trivial.bound:
-            self.tree = Tree(Node(*root.blend_leaf, RootWork()))
-        else:
-            self.tree = Tree(trivial)
+            first = self._simplex_root(first)
+        elif root.blend_leaf[0] < first.bound:
+            first.bound, first.duals = root.blend_leaf
+        self.tree = Tree(first, self.ledger)
 
     @cached_property
     def floats(self) -> FloatRelaxation:
-        kinds = self._kinds if self.symmetry else None
         root = self.root
+        kinds = agent_kinds(self.scaling.game, self.scaling.points) if self.symmetry else None
         return FloatRelaxation(root.basis, self.exact.actions, kinds, root.margins, self.budget)
 
-    @property
-    def nodes(self) -> int:
-        return self.tree.size + (self.plain_tree.size if self.plain_tree else 0)
+    def start_from(self, policy: Policy) -> None:
+        play = Play.at(self.scaling.points, policy)
+        self.local.start = play.floats()
+        self.incumbent.judge(self.notary.given(play), exact=self.notary.exact_is_quick)
 
-    @property
-    def best_tree(self) -> Tree:
-        return min(filter(None, (self.tree, self.plain_tree)), key=lambda tree: tree.bound)
+    def ends(self) -> tuple[Extended, Extended]:
+        """The interval so far, in the user's units, if every proposal holds."""
+        value, proposed = self.incumbent.value, self.incumbent.proposed_value
+        lower = proposed if proposed > float(value) else value
+        return self.scaling.unscaled(lower), self.scaling.unscaled(self.tree.bound)
 
-    def run(self, width: Width, report: Callable[["Search"], None]) -> None:
+    def run(self, width: Width) -> None:
         """Go on until no leaf's bound is more than `width` above the incumbent's value."""
         tolerance_is_for = None
         while leaf := self.tree.best:
@@ -122,8 +124,9 @@ class Search:
             self._confirm_proposals_that_settle(leaf)
             if self._is_settled(leaf.bound):
                 break
-            self._check_size()
-            report(self)
+            if len(self.tree.abandoned) >= _MOST_ABANDONED:
+                break
+            self.task.report(self.tree.size, self.ends)
             match leaf.work:
                 case RootWork():
                     self._root_step(leaf)
@@ -137,14 +140,12 @@ class Search:
             raise Stopped(Stop.BOUNDS_APART)
 
     def finish(self) -> None:
-        """Keep what can be had cheaply: the best proposal, or else a policy that comes near."""
+        """Keep the best proposal, or else a policy that comes near."""
         self.incumbent.confirm(repair=False)
-        if self.incumbent.best is not None:
-            return
-        for tables in self._near_policies():
-            self.incumbent.offer_tables(tables)
-        if self.incumbent.nearest and not self.incumbent.best:
-            self.incumbent.mend(self.incumbent.nearest)
+        if self.incumbent.best is None:
+            for tables in self._near_policies():
+                self.incumbent.offer(self.notary.candidate(stacked(tables)))
+        self.incumbent.finish()
 
     def _near_policies(self) -> Iterator[Sequence[Floats]]:
         view = self.scaling.view
@@ -166,27 +167,19 @@ class Search:
                 yield self.floats.marginals(solution)
 
     def _set_tolerance(self, width: Width) -> None:
-        ends = map(self.scaling.unscaled, (self.incumbent.proposed_value, self.tree.bound))
-        self.tolerance = min(width(*ends) / self.scaling.unit, Fraction(4 * LARGEST_SIGNAL))
+        self.tolerance = min(width(*self.ends()) / self.scaling.unit, Fraction(4 * LARGEST_SIGNAL))
         self.float_tolerance = float(self.tolerance)
 
-    def _confirm_proposals_that_settle(self, leaf: Node) -> None:
+    def _confirm_proposals_that_settle(self, leaf: BoxNode) -> None:
         self.incumbent.confirm(leaf.bound - max(self.float_tolerance, RESOLUTION))
 
     def _is_settled(self, bound: Extended) -> bool:
         near = bound - self.float_tolerance - RESOLUTION <= self.incumbent.proposed_value
         return near and bound <= self.incumbent.value + self.tolerance
 
-    def _check_size(self) -> None:
-        if len(self.tree.abandoned) >= _MOST_ABANDONED:
-            raise Stopped(Stop.BOUNDS_APART)
-        if self.tree.size * (self.exact.size + 100) > _MOST_NUMBERS:
-            raise Stopped(Stop.PROOF_SIZE)
-        self.budget.reserved = self.checking.seconds
-
     # Floating point
 
-    def _root_step(self, leaf: Node) -> Step:
+    def _root_step(self, leaf: BoxNode) -> Step:
         """Try local search first, which may settle a large game. After that, find a basis."""
         self.budget.spend()
         if self.local.attempts < _ATTEMPTS_AT_THE_ROOT and self.float_tolerance:
@@ -194,16 +187,16 @@ class Search:
         self.tree.replace_best(self._simplex_root(leaf))
         return Step.BOUND_LOWERED
 
-    def _simplex_root(self, bounded: Node) -> Node:
+    def _simplex_root(self, bounded: BoxNode) -> BoxNode:
         box, basis = self.floats.whole_box, self.floats.root_basis
-        parent = Node(bounded.bound, bounded.proof, FloatWork(box, basis))
-        return _float_node(parent, box, self.floats.solve(box, basis))
+        parent: BoxNode = Node(bounded.bound, bounded.duals, bounded.cost, FloatWork(box, basis))
+        return _float_node(parent, box, self.floats.solve(box, basis), bounded.cost)
 
     def _search_locally(self) -> Step:
         self.local.step(self.float_tolerance)
         return Step.SEARCHED
 
-    def _local_search_is_due(self, leaf: Node) -> bool:
+    def _local_search_is_due(self, leaf: BoxNode) -> bool:
         """It gets more of the work while there is no policy, or the bound sits on a plateau."""
         if not self.float_tolerance or len(self.exact.actions) == 1:
             return False
@@ -213,27 +206,10 @@ class Search:
             return self.local.work < work - _WORK_BEFORE_LOCAL_SEARCH
         return self.local.work < _LOCAL_SHARE * work - _WORK_BEFORE_LOCAL_SEARCH
 
-    def _restart_is_due(self) -> bool:
-        large = self.tree.size > _LARGE_TREE or self.floats.branching_work > _LARGE_TREE_WORK
-        return large and self.symmetry is None and self.tolerance > 0 and self._kinds is not None
-
-    def _restart_with_symmetry(self) -> Step:
-        self.symmetry, self.plain_tree = True, self.tree
-        del self.floats
-        self.tree, self.anchor_due = Tree(self._simplex_root(self.tree.root)), self._first_anchor
-        return Step.RESTARTED
-
-    @cached_property
-    def _kinds(self) -> Ints | None:
-        several = len(self.exact.actions) > 1
-        return agent_kinds(self.scaling.game, self.scaling.points) if several else None
-
-    def _float_step(self, leaf: Node, work: FloatWork) -> Step:
+    def _float_step(self, leaf: BoxNode, work: FloatWork) -> Step:
         self.budget.spend()
         if leaf.bound <= self.incumbent.proposed_value + RESOLUTION:
             return Step.UNDECIDED
-        if self._restart_is_due():
-            return self._restart_with_symmetry()
         if self._local_search_is_due(leaf):
             return self._search_locally()
         step = Step.UNDECIDED
@@ -249,15 +225,16 @@ class Search:
             step = self._dive(work)
         return step
 
-    def _branch(self, leaf: Node, work: FloatWork) -> Step:
+    def _branch(self, leaf: BoxNode, work: FloatWork) -> Step:
         cutoff = self.incumbent.proposed_value + 0.98 * self.float_tolerance
         split = self.floats.branch(work.box, work.basis, cutoff)
         self.budget.spend(200 + split.work)
-        below, above = (_float_node(leaf, *side[:2]) for side in (split.below, split.above))
+        sides = split.below, split.above
+        cost = self.ledger.leaf(max(side.corner_tuples for side in sides))
+        below, above = (_float_node(leaf, side.box, side.solution, cost) for side in sides)
         if split.state >= 0:
             where = int(split.state), int(split.agent), int(split.action)
-            self.tree.split_best(Division(*where, split.at, split.alike.tolist()), below, above)
-            self.checking.add_leaf(max(split.below.corner_tuples, split.above.corner_tuples))
+            self.tree.split_best(Split(*where, split.at, split.alike.tolist()), below, above)
             return Step.SPLIT
         if below.bound < leaf.bound - RESOLUTION:  # Its last solve was cut off too soon.
             self.tree.replace_best(below)
@@ -281,12 +258,12 @@ class Search:
             step = self._dive(FloatWork(floats.whole_box, floats.root_basis))
         return step
 
-    def _aimed_dive_is_due(self, leaf: Node) -> bool:
+    def _aimed_dive_is_due(self, leaf: BoxNode) -> bool:
         """While the bound has fallen by less than the tolerance, what is lacking is a policy."""
         earned = self.floats.branching_work - _WORK_BEFORE_LOCAL_SEARCH
         return self.aimed_work < earned and leaf.bound > self.tree.root.bound - self.float_tolerance
 
-    def _aimed_dive(self, leaf: Node, work: FloatWork) -> Step:
+    def _aimed_dive(self, leaf: BoxNode, work: FloatWork) -> Step:
         """A dive that gives up as soon as it cannot end the search, and so is short."""
         before = self.floats.diving_work
         step = self._dive(work, float(leaf.bound) - self.float_tolerance)
@@ -302,12 +279,15 @@ class Search:
             return Step.UNDECIDED
         box, solution = found
 
-        def vertex() -> list[Profile] | None:
+        def vertex() -> Play | None:
+            if not self.exact.is_practical:
+                return None
             exact_box, basis = self.floats.exact_start(box, solution.basis)
-            return exact_moves.dive(self.exact, exact_box, self.exact.solve(exact_box, basis), 0)
+            policy = exact_moves.dive(self.exact, exact_box, self.exact.solve(exact_box, basis), 0)
+            return _play(policy) if policy else None
 
-        value = float(solution.bound)
-        self.incumbent.propose(Proposal(value, lambda: self.floats.marginals(solution), vertex))
+        tables = self.floats.marginals(solution)
+        self.incumbent.propose(proposal(tables, float(solution.bound), vertex))
         return Step.BETTER_POLICY
 
     # Exact arithmetic
@@ -319,7 +299,7 @@ class Search:
         box, basis = self.floats.exact_start(work.box, work.basis)
         self.tree.replace_best(self._exact_node(box, self.exact.solve(box, basis)))
 
-    def _exact_step(self, leaf: Node, work: ExactWork) -> Step:
+    def _exact_step(self, leaf: BoxNode, work: ExactWork) -> Step:
         parts = exact_moves.played_states(work.solution)
         self._seek_exactly(work, parts)
         self._confirm_proposals_that_settle(leaf)
@@ -330,44 +310,59 @@ class Search:
         if correlation < (min(self.tolerance, Fraction(RESOLUTION)) / 10**20 or _FINEST):
             self.tree.abandon_best()
             return Step.ABANDONED
-        through = None if self.tolerance else self.incumbent.exact_policy
+        best = self.incumbent.best
+        through = best.witness.policy if best and best.exact and not self.tolerance else None
         state, agent, action, at = exact_moves.choose_split(parts, through)
         rows = work.box.get(state) or self.exact.whole_bounds(state)
         sides = [work.box | {state: half} for half in halves(rows, agent, action, at)]
         children = [self._exact_node(b, self.exact.solve(b, work.solution.basis)) for b in sides]
-        self.tree.split_best(Division(state, agent, action, at, []), *children)
+        self.tree.split_best(Split(state, agent, action, at), *children)
         return Step.SPLIT
 
     def _seek_exactly(self, work: ExactWork, parts: list[exact_moves.PlayedState]) -> None:
         """Look for a feasible policy near a leaf's solution."""
         self.budget.commit(2 * self.exact.pivot_work)
-        witness = self.incumbent.offer(exact_moves.marginal_policy(self.exact, parts))
+        appraisal = self._judge(exact_moves.marginal_policy(self.exact, parts))
         if not exact_moves.correlation(parts):
             return
         self.exact_dives += 1
         policy = exact_moves.dive(self.exact, work.box, work.solution, self.exact_dives)
         if policy:
-            self.incumbent.offer(policy)
-        elif any(witness.shortfalls):
+            self._judge(policy)
+        elif appraisal.slack:
             # Where no pin is feasible, tighten the limits by more than the marginals miss them.
-            margins = [exact_moves.simplest(2 * s, 3 * s) for s in witness.shortfalls]
+            pairs = zip(appraisal.gains[1:], self.scaling.units[1:], strict=True)
+            shortfalls = (max(-gain * unit, ZERO) for gain, unit in pairs)
+            margins = [exact_moves.simplest(2 * s, 3 * s) for s in shortfalls]
             tightened = self.exact.solve(work.box, work.solution.basis, margins)
             if tightened.value is not None:
                 parts = exact_moves.played_states(tightened)
-                self.incumbent.offer(exact_moves.marginal_policy(self.exact, parts))
+                self._judge(exact_moves.marginal_policy(self.exact, parts))
 
-    def _exact_node(self, box: ExactBox, solution: ExactSolution) -> Node:
+    def _judge(self, policy: list[Profile]) -> Appraisal:
+        appraisal = self.incumbent.judge(self.notary.given(_play(policy)), exact=True)
+        if not appraisal.exact:
+            self.budget.spend()
+            raise Stopped(self.notary.refusal)
+        return appraisal
+
+    def _exact_node(self, box: ExactBox, solution: ExactSolution) -> BoxNode:
         bound = -math.inf if solution.value is None else solution.value / self.scaling.unit
-        return Node(bound, solution, ExactWork(box, solution))
+        cost = self.ledger.exact_leaf([*solution.multipliers, *solution.potential])
+        return Node(bound, solution, cost, ExactWork(box, solution))
 
 
-def _float_node(parent: Node, box: FloatBox, solution: Solution) -> Node:
+def _play(policy: list[Profile]) -> Play:
+    return Play.of(list(zip(*policy, strict=True)))
+
+
+def _float_node(parent: BoxNode, box: FloatBox, solution: Solution, cost: Cost) -> BoxNode:
     """A node for a box within the parent's. If the solve gained nothing, that proof holds."""
     bound = float(solution.bound)
     if solution.status == INFEASIBLE:
-        return Node(-math.inf, FloatProof(solution.duals, -bound), None)
+        return Node(-math.inf, FloatDuals(solution.duals, -bound), cost, None)
     if solution.status == FAILED and isinstance(parent.work, FloatWork):
-        return Node(parent.bound, parent.proof, FloatWork(box, parent.work.basis))
+        return Node(parent.bound, parent.duals, cost, FloatWork(box, parent.work.basis))
     if bound > parent.bound:
-        return Node(parent.bound, parent.proof, FloatWork(box, solution.basis))
-    return Node(bound, FloatProof(solution.duals), FloatWork(box, solution.basis))
+        return Node(parent.bound, parent.duals, cost, FloatWork(box, solution.basis))
+    return Node(bound, FloatDuals(solution.duals), cost, FloatWork(box, solution.basis))

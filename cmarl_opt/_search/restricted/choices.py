@@ -11,10 +11,10 @@ import numpy as np
 from cmarl_opt._base.arrays import Flags, Floats
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._model.floats import Plan
+from cmarl_opt._search.master import best_mix
 
 from .conflict import settle
 from .leaves import FloatLeaf, Relaxed, RowBox
-from .mixing import best_mix
 from .row_game import RowGame
 
 _MOST_PLANS = 200

@@ -6,10 +6,10 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._search.notary import Candidate
 
 from .row_game import RowGame
 from .switching import switch
-from .witnesses import Candidate
 
 _SHARE_OF_TIME = 0.5
 _MOST_STARTS = 3

@@ -13,13 +13,16 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._proof.cost import Cost
+from cmarl_opt._search import log
+from cmarl_opt._search.notary import Candidate
+from cmarl_opt._search.tree import Node, Tree
 
 from .climber import Backoff
 from .leaves import Weights, value_bound
 from .optimum import OptimumSearch
 from .pool import Pool
-from .tree import Cost, Node, Tree, UpperBound, raised
-from .witnesses import Candidate
+from .tree import Ceiling, RowNode, RowTree, raised
 
 _MOST_ROUNDS = 300
 _DIGITS = 11
@@ -29,17 +32,18 @@ class DualSearch:
     def __init__(self, optimum: OptimumSearch, budget: Budget) -> None:
         self.optimum, self.game, self.budget = optimum, optimum.game, budget
         self.climber, self.incumbent = optimum.climber, optimum.incumbent
-        self.pool = Pool(self.incumbent, optimum.summits)
-        self.tree: Tree | None = None
+        self.pool = Pool(self.game, self.incumbent, optimum.summits)
+        self.ledger = optimum.tree.ledger
+        self.tree: RowTree | None = None
         self.spent_nodes = 0
         """In the trees that were given up."""
         first = optimum.tree.first.leaf  # Its one set of multipliers bounds the dual as well.
-        self._earlier = UpperBound(value_bound(first), Node(value_bound(first), first), None)
-        self.earlier_cost = Cost(0, 0.0)
+        root: RowNode = Node(value_bound(first), first, first.cost(self.ledger), None)
+        self._earlier = Ceiling(root.bound, Tree(root, self.ledger), None)
         self._backoff = Backoff()
 
     @property
-    def upper(self) -> UpperBound:
+    def upper(self) -> Ceiling:
         """By the present tree, or by an earlier one while that is lower."""
         if self.tree is None or self._earlier.value < self.tree.upper.value:
             return self._earlier
@@ -74,7 +78,7 @@ class DualSearch:
             if weights @ better.gains > to_beat:
                 self.pool.add(better)
 
-    def _serves(self, tree: Tree, leeway: float) -> bool:
+    def _serves(self, tree: RowTree, leeway: float) -> bool:
         """Whether a tree's multipliers are still near enough to the best."""
         weights, mix = tree.first.leaf.weights, self.pool.mix
         if bool(weights[0]) != mix.feasible:
@@ -86,13 +90,16 @@ class DualSearch:
     def _replant(self, leeway: float) -> None:
         """Settle the multipliers by local search, and plant a tree at them."""
         if self.tree is not None:
-            if self.upper.root is self.tree.root:
-                self._earlier, self.earlier_cost = self.upper, self.tree.cost
+            dropped = self._earlier.tree if self.upper.tree is self.tree else self.tree
+            if dropped is not self.optimum.tree:
+                self.ledger.enter(dropped, Cost())
+            self._earlier = self.upper
             self.spent_nodes += self.tree.size
             self.tree = None
         if len(self.game.missable):
             weights = self._fill_pool(max(leeway / 4, self.pool.noise(self.pool.mix.weights)))
-            self.tree = Tree(self.game, self._rounded(weights), self.budget)
+            log.note(self.budget, "a tree for the dual, after %d policies", len(self.pool.policies))
+            self.tree = RowTree(self.game, self._rounded(weights), self.budget, self.ledger)
         else:  # The Lagrangian is the value, which has its tree already.
             self.tree = self.optimum.tree
 

@@ -5,8 +5,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.numbers import Extended
+from cmarl_opt._proof.cost import Cost, Estimates
+from cmarl_opt._proof.parts import Decimals, Slope
+
+from .row_game import RowGame
 
 Weights = tuple[Fraction, ...]
 """(w, λ_1 … λ_K) for the scaled signals, where every leaf of a tree must have the same ones."""
@@ -44,6 +50,31 @@ class Slopes(NamedTuple):
     prices: Floats  # [agent, point, action]
     widths: Floats  # [row]: how far any of its probabilities can move within the box
 
+    @property
+    def sensitivity(self) -> int:
+        """How many roundings of a slope or a price can add up in the leaf's bound."""
+        agents, _, actions = self.prices.shape
+        return int(3 * len(self.values) + 2 * agents * actions)
+
+    def rounded(self, game: RowGame, places: int) -> tuple[Floats, list[Slope], list[Decimals]]:
+        """What the rounded slopes add at the box's centre, and a leaf's slopes and prices."""
+        decimals, counts = game.scaling.decimals, game.view.action_counts
+        # A slope or a price is multiplied by a move within the box, so a narrow box needs fewer.
+        needed = np.maximum(places + np.ceil(np.log10(self.widths + 1e-300)), 0).astype(int)
+        scales, rows = 10.0**needed, self.coordinates[:, 0]
+        values = np.rint(self.values * scales[rows, None]) / scales[rows, None]
+        prices = np.rint(self.prices * scales[game.rows, None]) / scales[game.rows, None]
+
+        slopes = []
+        for row in np.unique(rows[values.any(axis=1)]).tolist():
+            agent, point = game.first_uses[row].tolist()
+            table = np.zeros((values.shape[1], counts[agent]))
+            table[:, self.coordinates[rows == row, 1]] = values[rows == row].T
+            slopes.append(Slope(point, agent, decimals(table, int(needed[row]))))
+        tables = (own[:, :count] for own, count in zip(prices, counts, strict=True))
+        priced = [decimals(table, int(needed.max())) for table in tables] if prices.any() else []
+        return self.centres @ values, slopes, priced
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FloatLeaf:
@@ -58,6 +89,14 @@ class FloatLeaf:
     def infeasible(self) -> bool:
         return not self.weights[0]
 
+    def cost(self, estimates: Estimates) -> Cost:
+        if (slopes := self.slopes) is None:
+            return estimates.leaf()
+        agents, _, actions = slopes.prices.shape
+        sloped = len(set(slopes.coordinates[slopes.values.any(axis=1), 0].tolist()))
+        not_zero = np.count_nonzero(slopes.values) + np.count_nonzero(slopes.prices)
+        return estimates.sloped_leaf(sloped + agents, actions, int(not_zero))
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ExactLeaf:
@@ -71,8 +110,11 @@ class ExactLeaf:
     def infeasible(self) -> bool:
         return not self.weights[0]
 
+    def cost(self, estimates: Estimates) -> Cost:
+        return estimates.exact_leaf([*self.weights, *self.potential])
 
-Leaf = FloatLeaf | ExactLeaf
+
+RowLeaf = FloatLeaf | ExactLeaf
 
 
 class Relaxed(NamedTuple):
@@ -84,6 +126,6 @@ class Relaxed(NamedTuple):
     cut: Cut | None = None
 
 
-def value_bound(leaf: Leaf) -> Extended:
+def value_bound(leaf: RowLeaf) -> Extended:
     """What a leaf says of the feasible policies in its box."""
     return -math.inf if leaf.infeasible else leaf.bound

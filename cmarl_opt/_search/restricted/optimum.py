@@ -1,53 +1,58 @@
 """The search for the best feasible policy of a class."""
 
+from functools import partial
+
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
-from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.numbers import Extended
+from cmarl_opt._proof.play import Play
+from cmarl_opt._search.found import Task
+from cmarl_opt._search.incumbent import Incumbent
+from cmarl_opt._search.notary import Candidate, Notary
 
 from .climber import Backoff, Climber
-from .incumbent import Incumbent
 from .row_game import RowGame
-from .tree import Tree
-from .witnesses import Candidate, Notary
+from .tree import RowTree
 
 
 class OptimumSearch:
-    def __init__(self, game: RowGame, notary: Notary, budget: Budget) -> None:
-        self.game, self.budget = game, budget
-        self.tree = Tree(game, None, budget)
-        self.incumbent = Incumbent(game, notary)
-        self.climber = Climber(game, budget)
+    def __init__(self, game: RowGame, task: Task) -> None:
+        self.game, self.task, self.budget = game, task, task.budget
+        self.tree = RowTree(game, None, task.budget, task.ledger)
+        # A tied class's dual has a mixture of up to one more policy than there are limits to miss.
+        copies = 2 + len(game.missable) if task.space.policy_class.tied else 1
+        notary = Notary(task, game.scaling, game.view.action_counts, game.rows, copies)
+        self.incumbent = Incumbent(notary, partial(_clear_of_limits, game))
+        self.climber = Climber(game, task.budget)
         self.stationary_weights = self.climber.stationary_weights
         """Those of a Lagrangian that is stationary at the incumbent, if they are known."""
         self.summits: list[Candidate] = []
         """Where each climb ended."""
         self._backoff = Backoff()
 
-    def begin(self, start: Candidate | None) -> None:
+    def begin(self) -> None:
         """Climb from the relaxation's solution, the user's policy and a few random ones."""
         first = self.tree.first.suggestion
         starts = [self.climber.random_rows() if first is None else first]
-        if start is not None:
+        if self.task.start is not None:
+            notary = self.incumbent.notary
+            start = notary.given(Play.at(self.game.space.points, self.task.start))
+            if self.game.deterministic:
+                start = notary.candidate(self.game.pure(start.rows))
             self.incumbent.offer(start)
-            if self.incumbent.notary.exact_is_quick:
-                self.incumbent.try_exactly(start)
+            if notary.exact_is_quick:
+                self.incumbent.judge(start, exact=True)
             starts.insert(0, start.rows)
         for rows in [*starts, *self.climber.random_starts()]:
             self._climb(rows)
             if self.budget.over or self.tree.bound < self.incumbent.value + 1e-9:
                 return
-        if self.incumbent.witness is None:  # A plain policy, such as idling, is often feasible.
+        if self.incumbent.best is None:  # A plain policy, such as idling, is often feasible.
             for scores in np.eye(self.game.available.shape[1]):
                 if not self.budget.over:
                     plain = self.game.pure(np.tile(scores, (len(self.game.available), 1)))
                     self.incumbent.offer(self.climber.candidate(plain))
-
-    @property
-    def witness_seconds(self) -> float:
-        """About what the incumbent and a mixture's policies will take to write and check."""
-        return (2 + 2 * len(self.game.missable)) * self.incumbent.notary.seconds
 
     def step(self, target: Extended) -> None:
         """Try the best leaf's suggestion, or else work on that leaf."""
@@ -67,6 +72,16 @@ class OptimumSearch:
         before = self.incumbent.value
         self.summits.append(summit := self.climber.climb(rows))
         self.incumbent.offer(summit)
-        self.budget.reserved = max(self.budget.reserved, self.witness_seconds)
         if self.incumbent.value > before:
             self.stationary_weights = self.climber.stationary_weights
+
+
+def _clear_of_limits(game: RowGame, candidate: Candidate) -> Candidate:
+    """Moved by a hair, if it randomises, so that rounding leaves it feasible."""
+    margin = 4 * game.rounding_error(1 / game.per_step)
+    if game.deterministic or not (candidate.gains[game.missable] < margin).any():
+        return candidate
+    from .ascent import within_limits
+
+    rows = within_limits(game, candidate.rows, margin)
+    return candidate if np.array_equal(rows, candidate.rows) else Candidate(rows, game.gains(rows))

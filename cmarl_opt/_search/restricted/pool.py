@@ -8,10 +8,12 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.numbers import Extended
+from cmarl_opt._proof.parts import Witness
+from cmarl_opt._search.incumbent import Incumbent
+from cmarl_opt._search.master import Mix, best_mix
+from cmarl_opt._search.notary import Candidate
 
-from .incumbent import Incumbent
-from .mixing import Mix, best_mix
-from .witnesses import Candidate, Witness
+from .row_game import RowGame
 
 _NOISE = 1e-12
 _MARGIN = 1e-9
@@ -21,13 +23,13 @@ _ROUNDING_LOSS = 1e-11
 class Pool:
     """Whatever joins it is offered to the incumbent too."""
 
-    def __init__(self, incumbent: Incumbent, first: list[Candidate]) -> None:
-        self.incumbent, self.notary = incumbent, incumbent.notary
+    def __init__(self, game: RowGame, incumbent: Incumbent, first: list[Candidate]) -> None:
+        self.game, self.incumbent, self.notary = game, incumbent, incumbent.notary
         self.policies: list[Candidate] = []
         self.exact = False
         """Whether `mix` is in rationals."""
         self.mix: Mix
-        self.add(*first)
+        self.add(*first or [self.notary.candidate(game.pure(np.zeros(game.available.shape)))])
 
     @property
     def value(self) -> Extended:
@@ -60,7 +62,7 @@ class Pool:
 
     def proved(self) -> tuple[Extended, list[tuple[Fraction, Witness]]]:
         """A value, and a mixture of witnesses near `mix` that is proved to be worth that much."""
-        candidates, game = self.mixed, self.incumbent.game
+        candidates, game = self.mixed, self.game
         if self.mix.feasible and not self.exact:  # Rounding may call for policies with slack.
             margins = _MARGIN * np.isin(np.arange(len(game.offsets)), game.missable)
             safer = (self.policies[i] for i in best_mix(self._gains - margins).shares)
@@ -73,16 +75,16 @@ class Pool:
     def _mix_witnesses(
         self, candidates: list[Candidate], *, exact: bool
     ) -> tuple[Extended, list[tuple[Fraction, Witness]]]:
-        witnesses = [self.incumbent.witness] if self.incumbent.witness else []
-        witnesses += [self.notary.witness(candidate, exact=exact) for candidate in candidates]
-        mix = best_mix(np.array([witness.gains for witness in witnesses], object))
+        known = [self.incumbent.best] if self.incumbent.best else []
+        known += [self.notary.appraise(candidate, exact=exact) for candidate in candidates]
+        mix = best_mix(np.array([appraisal.gains for appraisal in known], object))
         if not mix.feasible:
             return -math.inf, []
-        return mix.value, [(share, witnesses[i]) for i, share in mix.shares.items()]
+        return mix.value, [(share, known[i].witness) for i, share in mix.shares.items()]
 
     def _remix(self) -> None:
         if self.exact:
-            witnesses = (self.notary.witness(candidate, exact=True) for candidate in self.policies)
-            self.mix = best_mix(np.array([witness.gains for witness in witnesses], object))
+            known = (self.notary.appraise(candidate, exact=True) for candidate in self.policies)
+            self.mix = best_mix(np.array([appraisal.gains for appraisal in known], object))
         else:
             self.mix = best_mix(self._gains)

@@ -1,26 +1,23 @@
 """Work on a class's optimum and its dual by turns, so that both are of use after any stop."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from cmarl_opt._base.budget import Budget, Stop, Stopped
+from cmarl_opt._base.budget import Stop, Stopped
 from cmarl_opt._base.numbers import ONE, ZERO, Extended
 from cmarl_opt._model.tolerance import Tolerance
 from cmarl_opt._search.claims import SEARCH_SHARE
-from cmarl_opt._search.found import Progress
+from cmarl_opt._search.found import Task
 
 from .dual import DualSearch
 from .optimum import OptimumSearch
-from .tree import Tree, UpperBound, raised
+from .tree import Ceiling, RowTree, raised
 
 _STEPS_PER_AIM = 16
 _A_LITTLE_WORK = 2e6
 _MUCH_WORK = 3e7
-_MOST_NUMBERS = 40_000_000
-"""A limit on the size of the proof, which keeps memory to a few gigabytes."""
 
 
 class _Aims(NamedTuple):
@@ -38,18 +35,12 @@ class _Aims(NamedTuple):
 class ClassSearch:
     """`dual` is None for a class without ties, whose dual is the LP's."""
 
-    def __init__(
-        self,
-        optimum: OptimumSearch,
-        dual: DualSearch | None,
-        budget: Budget,
-        progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self.optimum, self.dual, self.budget, self.progress = optimum, dual, budget, progress
+    def __init__(self, optimum: OptimumSearch, dual: DualSearch | None, task: Task) -> None:
+        self.optimum, self.dual, self.task, self.budget = optimum, dual, task, task.budget
         self.game, self.incumbent = optimum.game, optimum.incumbent
 
     @property
-    def upper(self) -> UpperBound:
+    def upper(self) -> Ceiling:
         """On the optimum: by its own tree, or by the dual's if that is as low."""
         own = self.optimum.tree.upper
         return own if self.dual is None or own.value < self.dual.upper.value else self.dual.upper
@@ -58,8 +49,14 @@ class ClassSearch:
     def nodes(self) -> int:
         return sum(tree.size for tree in self._trees) + (self.dual.spent_nodes if self.dual else 0)
 
-    def run(self, tolerance: Tolerance) -> Stop | None:
-        """Reach the tolerance, or say why not. With none asked for, try for exact bounds too."""
+    def ends(self) -> tuple[Extended, Extended]:
+        """The optimum's interval so far, in the user's units."""
+        unscaled = self.game.scaling.unscaled
+        return unscaled(self.incumbent.value), unscaled(self.upper.value)
+
+    def run(self) -> None:
+        """Reach the tolerance, or raise `Stopped`. With none asked for, try for exact bounds."""
+        tolerance = self.task.tolerance
         notary, asked = self.incumbent.notary, tolerance.asked
         if self.game.deterministic and notary.exact_is_trivial and not asked:
             self._make_exact()  # Doing so now spares the dual a second tree.
@@ -67,11 +64,8 @@ class ClassSearch:
             self._close(replace(tolerance, asked=asked or None))
             if asked == 0 or (asked is None and notary.exact_is_quick):
                 self._close_exactly(replace(tolerance, asked=ZERO), insist=asked == 0)
-        except Stopped as stop:
-            return stop.reason
         finally:
             self.budget.allowance = math.inf
-        return None
 
     def _close_exactly(self, tolerance: Tolerance, *, insist: bool) -> None:
         if not insist or self.budget.time_limit == math.inf:
@@ -93,8 +87,8 @@ class ClassSearch:
             if not dual_is_open and not optimum_is_open:
                 return
 
-            self._account()
-            self._report()
+            self.budget.spend()
+            self.task.report(self.nodes, self.ends)
             optimum_can_go_on = optimum_is_open and not optimum.tree.stuck
             dual_comes_first = aims.one_tree or not optimum_can_go_on or self._duals_turn()
             if dual and dual_is_open and not dual.stuck and dual_comes_first:
@@ -109,8 +103,7 @@ class ClassSearch:
     def _aims(self, tolerance: Tolerance) -> _Aims:
         """The gap's width is the sum of the two intervals', unless one tree serves for both."""
         scaling, (value, mixed) = self.game.scaling, self._values
-        ends = scaling.unscaled(value), scaling.unscaled(self.upper.value)
-        width = float(SEARCH_SHARE * min(tolerance.width(*ends) / scaling.unit, ONE))
+        width = float(SEARCH_SHARE * min(tolerance.width(*self.ends()) / scaling.unit, ONE))
         one_tree = self.dual is not None and -math.inf < mixed <= value + width / 10
         own_width, dual_width = (width, 0.9 * width) if one_tree else (width / 2, width / 2)
         aims = raised(value, own_width), raised(mixed, dual_width)
@@ -119,11 +112,6 @@ class ClassSearch:
     @property
     def _values(self) -> tuple[Extended, Extended]:
         return self.incumbent.value, self.dual.pool.value if self.dual else -math.inf
-
-    def _report(self) -> None:
-        if self.progress:
-            lower, upper = map(self.game.scaling.unscaled, (self.incumbent.value, self.upper.value))
-            self.progress(Progress(lower, upper, self.nodes, self.budget.seconds))
 
     def _duals_turn(self) -> bool:
         """The wider of the two intervals gets three nodes in four."""
@@ -134,7 +122,7 @@ class ClassSearch:
         is_wider = dual_width > float(self.upper.value) - float(self.incumbent.value)
         return self.nodes - own <= (3 * own if is_wider else own / 3)
 
-    def _mind_precision(self, tree: Tree | None, value: Extended, tolerance: Tolerance) -> None:
+    def _mind_precision(self, tree: RowTree | None, value: Extended, tolerance: Tolerance) -> None:
         """Turn to exact values once floating point cannot tell a tree's bound from them."""
         if tree is None or self.incumbent.exact or not tree.too_near(value):
             return
@@ -146,23 +134,13 @@ class ClassSearch:
         if self.dual:
             self.dual.pool.make_exact()
 
-    def _account(self) -> None:
-        """Stop in time to write and check the proof, and before it grows too large."""
-        costs = [tree.cost for tree in self._trees]
-        if self.dual and self.dual.tree and self.dual.upper.root is not self.dual.tree.root:
-            costs.append(self.dual.earlier_cost)
-        if sum(cost.numbers for cost in costs) > _MOST_NUMBERS:
-            raise Stopped(Stop.PROOF_SIZE)
-        self.budget.reserved = sum(cost.seconds for cost in costs) + self.optimum.witness_seconds
-        self.budget.spend()
-
     def _why_stuck(self) -> Stop:
         reasons = {tree.stuck for tree in self._trees}
         if Stop.TOO_LARGE in reasons:
             return Stop.TOO_LARGE
-        return Stop.BOUNDS_APART if self.incumbent.witness else Stop.NO_RATIONAL_POLICY
+        return Stop.BOUNDS_APART if self.incumbent.best else Stop.NO_RATIONAL_POLICY
 
     @property
-    def _trees(self) -> list[Tree]:
+    def _trees(self) -> list[RowTree]:
         own, other = self.optimum.tree, self.dual.tree if self.dual else None
         return [own] if other is None or other is own else [own, other]

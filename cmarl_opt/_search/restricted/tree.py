@@ -1,11 +1,9 @@
 """Best-first branch and bound over boxes of rows. The leaves always cover the whole class."""
 
-import heapq
 import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,10 +11,13 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Budget, Stop
 from cmarl_opt._base.numbers import ONE, ZERO, Extended
+from cmarl_opt._proof.cost import Ledger
+from cmarl_opt._proof.parts import Split
+from cmarl_opt._search.tree import Node, Tree
 
 from .choices import ChoiceRelaxation
 from .exact_choices import exact_leaf
-from .leaves import Cut, Leaf, Relaxed, RowBox, Weights, value_bound
+from .leaves import Cut, Relaxed, RowBox, RowLeaf, Weights, value_bound
 from .row_game import RowGame
 
 if TYPE_CHECKING:
@@ -28,19 +29,9 @@ _SIMPLE = 10**5
 
 
 @dataclass(slots=True, eq=False)
-class Node:
-    bound: Extended
-    leaf: Leaf
-    """The proof of `bound`. It may be an ancestor's."""
-    cut: Cut | None = None
-    children: tuple["Node", ...] = ()
-
-
-@dataclass(slots=True, eq=False)
 class _Tip:
-    """A node that has not been split, with what it takes to go on from there."""
+    """What it takes to go on from a node that has not been split."""
 
-    node: Node
     box: RowBox
     relaxed: Relaxed
     solved: bool
@@ -49,82 +40,62 @@ class _Tip:
     sharpened: bool = False
 
 
-class UpperBound(NamedTuple):
+RowNode = Node[RowLeaf, _Tip]
+
+
+class Ceiling(NamedTuple):
     """What a tree proves of the feasible policies, and what it takes to write that proof."""
 
     value: Extended
-    root: Node
+    tree: Tree[RowLeaf, _Tip]
     weights: Weights | None
 
 
-class Cost(NamedTuple):
-    """Estimates for a tree: the numbers that it holds, and the time to write and check it."""
-
-    numbers: int
-    seconds: float
-
-
-class Tree:
+class RowTree(Tree[RowLeaf, _Tip]):
     """Bounds the Lagrangian at `weights`, or without them the value of the feasible policies."""
 
-    def __init__(self, game: RowGame, weights: Weights | None, budget: Budget) -> None:
-        self.game, self.weights, self.budget = game, weights, budget
+    def __init__(
+        self, game: RowGame, weights: Weights | None, budget: Budget, ledger: Ledger
+    ) -> None:
+        self.game, self.weights, self.budget, self.ledger = game, weights, budget, ledger
         self._float_weights: Floats | None = None if weights is None else np.array(weights, float)
         self._choices = ChoiceRelaxation(game, self._float_weights, budget)
         box = RowBox(np.zeros(game.available.shape), game.available.astype(float))
         self.first = self._choices.solve(box, None, -math.inf)
         """The relaxation in which every point chooses for itself."""
-        self.root = Node(self._bound_of(self.first.leaf), self.first.leaf)
-        self.size = 1
         self.stuck: Stop | None = None
-        self._heap: list[tuple[float, Extended, int, _Tip]] = []
-        self._serial = count(0, -1)  # Of equal bounds the newest goes first, to plunge on plateaus.
-        self._push(_Tip(self.root, box, self.first, solved=game.deterministic))
+        tip = _Tip(box, self.first, solved=game.deterministic)
+        super().__init__(self._node(self.first.leaf, tip), ledger)
 
     @property
-    def bound(self) -> Extended:
-        return self._best.node.bound if self._heap else -math.inf
-
-    @property
-    def upper(self) -> UpperBound:
+    def upper(self) -> Ceiling:
         value = self.bound
         if self.weights and not self.weights[0]:  # It can only show that nothing is feasible.
             value = -math.inf if value < 0 else math.inf
-        return UpperBound(value, self.root, self.weights)
-
-    @property
-    def cost(self) -> Cost:
-        game, leaves = self.game, (self.size + 1) // 2
-        tables = 1
-        if self.size > 1 and not game.deterministic:
-            tables += len(self._slopes.layout.sloped) + len(game.rows)
-        numbers = (2 * tables - 1) * game.space.game.point_count
-        terms = len(game.view.sparse_rows.data) + tables * len(game.rows) * game.view.available.size
-        per_term = 2e-7 if tables > 1 else 5e-8  # Leaves without slopes are checked many at once.
-        return Cost(leaves * (numbers + 300), leaves * (3e-4 + 5e-7 * numbers + per_term * terms))
+        return Ceiling(value, self, self.weights)
 
     def take_suggestion(self) -> Floats | None:
         """Rows near the best tip's relaxation, once for each tip."""
-        tip = self._best
+        _, tip = self._top
         taken, tip.suggested = tip.suggested, True
         return None if taken else tip.relaxed.suggestion
 
     def too_near(self, value: Extended) -> bool:
         """Whether floating point cannot tell the bound from `value`."""
-        return float(self.bound) - float(value) <= _RESOLUTION * self._best.relaxed.leaf.error
+        return float(self.bound) - float(value) <= _RESOLUTION * self._top[1].relaxed.leaf.error
 
     def refine(self, value: Extended, target: Extended) -> None:
         """Work on the best tip, toward `target`. Some policy is known to reach `value`."""
-        tip, too_near = self._best, self.too_near(value)
+        (node, tip), too_near = self._top, self.too_near(value)
         cutoff, cut = math.nextafter(float(target), -math.inf), tip.relaxed.cut
         uncuttable = tip.solved and cut is None
         if self.game.deterministic:
             needs_rationals = too_near or uncuttable
         else:  # An exact leaf has no slopes, so it can be as good only where none are needed.
-            needs_rationals = too_near and tip.node is self.root
+            needs_rationals = too_near and node is self.root
 
         if needs_rationals and not tip.sharpened:
-            self._sharpen(tip)
+            self._sharpen(node, tip)
         elif too_near and not self.game.deterministic:
             self.stuck = Stop.BOUNDS_APART
         elif not tip.solved:
@@ -136,28 +107,28 @@ class Tree:
             self._split(tip, cut, cutoff)
 
     def _split(self, tip: _Tip, cut: Cut, cutoff: float) -> None:
-        halves = [self._solved(tip, box, cutoff) for box in tip.box.halves(cut)]
-        heapq.heappop(self._heap)
-        tip.node.cut, tip.node.children = cut, tuple(half.node for half in halves)
-        self.size += 2
-        for half in halves:
-            self._push(half)
+        agent, point = self.game.first_uses[cut.row].tolist()
+        halves = [self._solved(box, cutoff) for box in tip.box.halves(cut)]
+        self.split_best(Split(point, agent, cut.action, cut.at), *halves)
 
     def _solve_again(self, tip: _Tip, cutoff: float) -> None:
-        again = self._solved(tip, tip.box, cutoff)
-        tip.relaxed, tip.solved, tip.suggested = again.relaxed, again.solved, False
-        self._improve_best(again.node.bound, again.node.leaf)
+        again = self._solved(tip.box, cutoff)
+        assert again.work
+        again.work.sharpened = tip.sharpened
+        self.replace_best(again)
 
-    def _solved(self, parent: _Tip, box: RowBox, cutoff: float) -> _Tip:
+    def _solved(self, box: RowBox, cutoff: float) -> RowNode:
+        """A node for a box within the best tip's."""
+        parent, tip = self._top
         relaxation = self._choices if self.game.deterministic else self._slopes
-        relaxed = relaxation.solve(box, parent.relaxed.leaf, cutoff)
-        node = Node(self._bound_of(relaxed.leaf), relaxed.leaf)
-        is_open = node.bound > cutoff
-        if is_open and not node.bound < parent.node.bound - 2 * relaxed.leaf.error:
-            node = Node(parent.node.bound, parent.node.leaf)  # The plateau goes on.
-        return _Tip(node, box, relaxed, solved=is_open)
+        relaxed = relaxation.solve(box, tip.relaxed.leaf, cutoff)
+        bound = self._bound_of(relaxed.leaf)
+        work = _Tip(box, relaxed, solved=bound > cutoff)
+        if work.solved and not bound < parent.bound - 2 * relaxed.leaf.error:
+            return Node(parent.bound, parent.duals, parent.cost, work)  # The plateau goes on.
+        return self._node(relaxed.leaf, work)
 
-    def _sharpen(self, tip: _Tip) -> None:
+    def _sharpen(self, node: RowNode, tip: _Tip) -> None:
         """Try for a better bound in rationals."""
         simple = (Fraction(w).limit_denominator(_SIMPLE) for w in tip.relaxed.leaf.weights.tolist())
         leaf = exact_leaf(self._choices, tip.box, self.weights or tuple(simple), self.budget)
@@ -168,24 +139,21 @@ class Tree:
                 if (missed := exact_leaf(self._choices, tip.box, ray, self.budget)).bound < 0:
                     leaf = missed
         tip.sharpened = True
-        if (bound := self._bound_of(leaf)) < tip.node.bound:
-            self._improve_best(bound, leaf)
+        if self._bound_of(leaf) < node.bound:
+            self.replace_best(self._node(leaf, tip))
 
-    def _improve_best(self, bound: Extended, leaf: Leaf) -> None:
-        tip = heapq.heappop(self._heap)[-1]
-        tip.node.bound, tip.node.leaf = bound, leaf
-        self._push(tip)
+    def _node(self, leaf: RowLeaf, tip: _Tip) -> RowNode:
+        return Node(self._bound_of(leaf), leaf, leaf.cost(self.ledger), tip)
 
-    def _bound_of(self, leaf: Leaf) -> Extended:
+    def _bound_of(self, leaf: RowLeaf) -> Extended:
         return value_bound(leaf) if self.weights is None else leaf.bound
 
-    def _push(self, tip: _Tip) -> None:
-        if (bound := tip.node.bound) > -math.inf:  # Floats go first, as they compare quickly.
-            heapq.heappush(self._heap, (-float(bound), -bound, next(self._serial), tip))
-
     @property
-    def _best(self) -> _Tip:
-        return self._heap[0][-1]
+    def _top(self) -> tuple[RowNode, _Tip]:
+        node = self.best
+        assert node
+        assert node.work
+        return node, node.work
 
     @cached_property
     def _slopes(self) -> "SlopeRelaxation":

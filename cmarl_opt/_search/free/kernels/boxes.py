@@ -5,7 +5,7 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._search.compiling.marks import in_place, kernel
 
-from .structures import Anchors, FloatBox, Programme
+from .structures import Anchors, FloatBox, RootLP
 from .vectors import assign
 
 
@@ -55,7 +55,7 @@ def _corners_within(
 
 
 @kernel
-def bounds(lp: Programme, box: FloatBox, state: int) -> tuple[Floats, Floats]:
+def bounds(lp: RootLP, box: FloatBox, state: int) -> tuple[Floats, Floats]:
     """Copies of one state's lower and upper bounds."""
     slot = find(box.states, state)
     if slot < len(box.states):
@@ -64,7 +64,7 @@ def bounds(lp: Programme, box: FloatBox, state: int) -> tuple[Floats, Floats]:
 
 
 @kernel
-def anchors_inside(lp: Programme, box: FloatBox, anchors: Anchors, state: int) -> list[Floats]:
+def anchors_inside(lp: RootLP, box: FloatBox, anchors: Anchors, state: int) -> list[Floats]:
     """The profiles of one state's anchors that lie in the box."""
     lo, hi = bounds(lp, box, state)
     profiles = []
@@ -78,7 +78,7 @@ def anchors_inside(lp: Programme, box: FloatBox, anchors: Anchors, state: int) -
 
 
 @kernel
-def alike_agents(lp: Programme, box: FloatBox, state: int, agent: int) -> Ints:
+def alike_agents(lp: RootLP, box: FloatBox, state: int, agent: int) -> Ints:
     """The other agents that are interchangeable with this one, and have the same bounds."""
     lo, hi = bounds(lp, box, state)
     alike, count, own = np.empty(len(lp.offsets), np.int64), 0, lp.offsets[agent]

@@ -19,8 +19,8 @@ from .structures import (
     Anchors,
     Basis,
     FloatBox,
-    Programme,
     Reference,
+    RootLP,
     Solution,
 )
 
@@ -36,7 +36,7 @@ _NARROWEST = 2.0**-30
 _MOST_CORNER_TUPLES = 500_000
 
 
-class Cut(NamedTuple):
+class Option(NamedTuple):
     """A point strictly between the least and the most that a solution's columns give an action."""
 
     promise: float
@@ -56,7 +56,7 @@ class Side(NamedTuple):
     corner_tuples: int  # in the state that has most
 
 
-class Split(NamedTuple):
+class Branching(NamedTuple):
     state: int  # −1 if the solution offers nothing to split
     agent: int
     action: int
@@ -69,26 +69,26 @@ class Split(NamedTuple):
 
 @kernel
 def branch(
-    lp: Programme,
+    lp: RootLP,
     reference: Reference,
     box: FloatBox,
     basis: Basis,
     anchors: Anchors,
     cutoff: float,
     effort: float,
-) -> Split:
+) -> Branching:
     """Split a box. If there is nothing to split, both sides are the box with its own solution."""
     nothing = np.zeros(0)
     parent = estimate(lp, reference, box, basis, nothing, nothing, cutoff, effort)
     prices = pure_prices(lp, parent.duals)
 
-    def side(cut: Cut, at: float, above: bool) -> Side:
+    def side(cut: Option, at: float, above: bool) -> Side:
         return _side(lp, reference, box, parent, prices, cutoff, effort, cut, at, above)
 
     cuts = _cuts(lp, box, parent, anchors)
     if parent.status != OPTIMAL or parent.bound <= cutoff:
         cuts.clear()
-    best = Cut(0.0, -1, 0, 0, 0.0, 0.0, 0.0, False)
+    best = Option(0.0, -1, 0, 0, 0.0, 0.0, 0.0, False)
     below = above = Side(box, parent, 0.0, 0)
     best_score, trials, work = 0.0, 0, parent.work
     while len(cuts) and trials < (_TRIALS if best_score > _GOOD_SCORE else _TRIALS_ON_A_PLATEAU):
@@ -117,25 +117,25 @@ def branch(
             below, above = (other, closed) if closed_above else (closed, other)
     alike = alike_agents(lp, box, max(best.state, 0), best.agent)
     below, above = _kept(lp, below), _kept(lp, above)
-    return Split(best.state, best.agent, best.action, at, alike, below, above, work)
+    return Branching(best.state, best.agent, best.action, at, alike, below, above, work)
 
 
 @kernel
-def _kept(lp: Programme, side: Side) -> Side:
+def _kept(lp: RootLP, side: Side) -> Side:
     solution = with_safe_bound(lp, side.box, side.solution)
     return Side(side.box, solution, side.gain, side.corner_tuples)
 
 
 @kernel
 def _side(
-    lp: Programme,
+    lp: RootLP,
     reference: Reference,
     box: FloatBox,
     parent: Solution,
     prices: Floats,
     cutoff: float,
     effort: float,
-    cut: Cut,
+    cut: Option,
     at: float,
     above: bool,
 ) -> Side:
@@ -156,7 +156,7 @@ def _side(
 
 
 @kernel
-def _cuts(lp: Programme, box: FloatBox, solution: Solution, anchors: Anchors) -> list[Cut]:
+def _cuts(lp: RootLP, box: FloatBox, solution: Solution, anchors: Anchors) -> list[Option]:
     """Every cut that removes the solution from both of its sides."""
     cuts = []
     for mixed in correlated(lp, solution):
@@ -175,12 +175,12 @@ def _cuts(lp: Programme, box: FloatBox, solution: Solution, anchors: Anchors) ->
                     anchored = len(inside) > 0 and low < inside[0][c] < high
                     if anchored:
                         promise, at = _ANCHOR_PREFERENCE * promise, inside[0][c]
-                    cuts.append(Cut(promise, mixed.state, m, c - first, low, at, high, anchored))
+                    cuts.append(Option(promise, mixed.state, m, c - first, low, at, high, anchored))
     return cuts
 
 
 @kernel
-def _most_promising(cuts: list[Cut]) -> int:
+def _most_promising(cuts: list[Option]) -> int:
     top = 0
     for i in range(len(cuts)):
         if cuts[i].promise > cuts[top].promise:

@@ -7,7 +7,7 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._search.compiling.marks import in_place, kernel
 
-from .structures import Programme, Solution
+from .structures import RootLP, Solution
 from .vectors import add
 
 _NEGLIGIBLE = 1e-14
@@ -24,7 +24,7 @@ class MixedState(NamedTuple):
 
 
 @kernel
-def correlated(lp: Programme, solution: Solution) -> list[MixedState]:
+def correlated(lp: RootLP, solution: Solution) -> list[MixedState]:
     """The states whose play differs from the product of its marginals."""
     owners, occupations = solution.owners, solution.occupations
     counts = np.zeros(len(owners), np.int64)
@@ -45,7 +45,7 @@ def correlated(lp: Programme, solution: Solution) -> list[MixedState]:
 
 
 @kernel
-def _mixed_state(lp: Programme, solution: Solution, state: int, positions: Ints) -> MixedState:
+def _mixed_state(lp: RootLP, solution: Solution, state: int, positions: Ints) -> MixedState:
     occupations, profiles = solution.occupations, solution.profiles
     mass, marginals = 0.0, np.zeros(profiles.shape[1])
     for i in positions:

@@ -8,7 +8,7 @@ from cmarl_opt._search.compiling.marks import kernel
 from .boxes import anchors_inside, bounds, narrowed
 from .correlation import MixedState, correlated
 from .simplex import estimate, pure_prices
-from .structures import OPTIMAL, Anchors, Basis, FloatBox, Programme, Reference, Solution
+from .structures import OPTIMAL, Anchors, Basis, FloatBox, Reference, RootLP, Solution
 
 _GRID = 2.0**-44
 _NO_LOSS = 1e-14
@@ -16,7 +16,7 @@ _NO_LOSS = 1e-14
 
 @kernel
 def dive(
-    lp: Programme,
+    lp: RootLP,
     reference: Reference,
     box: FloatBox,
     basis: Basis,
@@ -68,7 +68,7 @@ def _targets(solution: Solution, mixed: MixedState, anchors: list[Floats]) -> li
 
 
 @kernel
-def _pin(lp: Programme, box: FloatBox, state: int, profile: Floats, free: int) -> FloatBox:
+def _pin(lp: RootLP, box: FloatBox, state: int, profile: Floats, free: int) -> FloatBox:
     """Hold every agent but `free` at `profile`, rounded so that each row sums to exactly 1."""
     lo, hi = bounds(lp, box, state)
     for m in range(len(lp.offsets) - 1):

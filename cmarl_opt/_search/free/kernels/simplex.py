@@ -23,8 +23,8 @@ from .structures import (
     UNFINISHED,
     Basis,
     FloatBox,
-    Programme,
     Reference,
+    RootLP,
     Solution,
 )
 from .updates import (
@@ -59,7 +59,7 @@ class _Columns(NamedTuple):
 
 @kernel
 def solve(
-    lp: Programme,
+    lp: RootLP,
     reference: Reference,
     box: FloatBox,
     basis: Basis,
@@ -74,7 +74,7 @@ def solve(
 
 @kernel
 def estimate(
-    lp: Programme,
+    lp: RootLP,
     reference: Reference,
     box: FloatBox,
     basis: Basis,
@@ -126,7 +126,7 @@ def estimate(
 
 
 @kernel
-def with_safe_bound(lp: Programme, box: FloatBox, solution: Solution) -> Solution:
+def with_safe_bound(lp: RootLP, box: FloatBox, solution: Solution) -> Solution:
     """An estimate, with a bound that the checker will accept for the limits as they stand."""
     status, _, duals, basis, owners, profiles, occupations, pivots, work = solution
     bound = _safe_bound(lp, box, _columns(lp, box), duals, 0.0 if status == INFEASIBLE else 1.0)
@@ -135,7 +135,7 @@ def with_safe_bound(lp: Programme, box: FloatBox, solution: Solution) -> Solutio
 
 
 @kernel
-def pure_prices(lp: Programme, duals: Floats) -> Floats:
+def pure_prices(lp: RootLP, duals: Floats) -> Floats:
     """The reduced costs of the pure columns, which are the same in every box."""
     prices = np.empty(len(lp.costs))
     reduce_costs(1.0, lp.costs, duals, lp.matrix, prices)
@@ -150,14 +150,14 @@ def _unless_failed(status: int, bound: float) -> tuple[int, float]:
 
 
 @in_place
-def pivot_work(lp: Programme, reference: Reference) -> float:
+def pivot_work(lp: RootLP, reference: Reference) -> float:
     """The work of one pivot at the root."""
     return 2 + len(lp.matrix.rows) / 400 + 2 * reference.factors.work
 
 
 @in_place
 def _iterate(
-    lp: Programme,
+    lp: RootLP,
     reference: Reference,
     box: FloatBox,
     columns: _Columns,
@@ -216,7 +216,7 @@ def _iterate(
 
 
 @kernel
-def _columns(lp: Programme, box: FloatBox) -> _Columns:
+def _columns(lp: RootLP, box: FloatBox) -> _Columns:
     joints, agents = lp.coordinates.shape
     starts = np.empty(len(box.states) + 1, np.int64)
     starts[0] = len(lp.costs)
@@ -240,7 +240,7 @@ def _columns(lp: Programme, box: FloatBox) -> _Columns:
 
 
 @in_place
-def _mark_stale(lp: Programme, box: FloatBox, loaded: LoadedBasis, stale: Flags) -> None:
+def _mark_stale(lp: RootLP, box: FloatBox, loaded: LoadedBasis, stale: Flags) -> None:
     for i in range(len(stale)):
         stale[i] = loaded.owners[i] >= len(lp.allowed) and loaded.costs[i] != 0  # a stand-in
         slot = find(box.states, loaded.owners[i])
@@ -261,7 +261,7 @@ def _most_infeasible(occupations: Floats, stale: Flags) -> int:
 
 @in_place
 def _price(
-    lp: Programme, box: FloatBox, columns: _Columns, duals: Floats, weight: float, result: Floats
+    lp: RootLP, box: FloatBox, columns: _Columns, duals: Floats, weight: float, result: Floats
 ) -> None:
     """result = weight · c − duals · A, over every column."""
     reduce_costs(weight, lp.costs, duals, lp.matrix, result)
@@ -269,7 +269,7 @@ def _price(
 
 
 @in_place
-def _price_corners(lp: Programme, box: FloatBox, columns: _Columns, prices: Floats) -> None:
+def _price_corners(lp: RootLP, box: FloatBox, columns: _Columns, prices: Floats) -> None:
     """Fill in the prices of the corner tuples from those of the pure columns."""
     contract(lp.offsets, box, len(lp.coordinates), prices, columns.tuple_starts, columns.scratch)
 
@@ -293,7 +293,7 @@ def _ratio_test(reduced: Floats, rates: Floats, usable: Flags, candidates: Ints)
 
 
 @in_place
-def _describe(lp: Programme, box: FloatBox, columns: _Columns, column: int, profile: Floats) -> int:
+def _describe(lp: RootLP, box: FloatBox, columns: _Columns, column: int, profile: Floats) -> int:
     """Write a column's profile and return its owner."""
     states, joints = len(lp.allowed), len(lp.coordinates)
     profile.fill(0.0)
@@ -312,7 +312,7 @@ def _describe(lp: Programme, box: FloatBox, columns: _Columns, column: int, prof
 
 @in_place
 def _safe_bound(
-    lp: Programme, box: FloatBox, columns: _Columns, duals: Floats, weight: float
+    lp: RootLP, box: FloatBox, columns: _Columns, duals: Floats, weight: float
 ) -> float:
     """The checker's B/T for these duals, in floating point, plus a bound on its error."""
     states, slacks = len(lp.allowed), len(duals) - len(lp.allowed)

@@ -20,7 +20,7 @@ class SparseColumns(NamedTuple):
     values: Floats
 
 
-class Programme(NamedTuple):
+class RootLP(NamedTuple):
     """The root LP. Its pure columns are the cells in order, then the slacks."""
 
     matrix: SparseColumns

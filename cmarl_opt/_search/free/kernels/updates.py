@@ -14,7 +14,7 @@ from cmarl_opt._search.compiling.marks import in_place, kernel
 
 from .boxes import find
 from .factorisation import solve_basis
-from .structures import Basis, Programme, Reference
+from .structures import Basis, Reference, RootLP
 from .vectors import add, assign, dot
 
 
@@ -28,7 +28,7 @@ class LoadedBasis(NamedTuple):
 
 
 @kernel
-def load(lp: Programme, reference: Reference, basis: Basis, room: int) -> LoadedBasis:
+def load(lp: RootLP, reference: Reference, basis: Basis, room: int) -> LoadedBasis:
     """The etas of `basis`, with room for more pivots. A singular basis yields NaN or inf."""
     size, changes = len(reference.owners), len(basis.positions)
     capacity = min(size, changes + room)
@@ -55,7 +55,7 @@ def load(lp: Programme, reference: Reference, basis: Basis, room: int) -> Loaded
 
 
 @kernel
-def save(lp: Programme, reference: Reference, loaded: LoadedBasis) -> Basis:
+def save(lp: RootLP, reference: Reference, loaded: LoadedBasis) -> Basis:
     """The basis as a change of the reference, less the columns that left and came back."""
     count = loaded.used[0]
     vacated, filled = loaded.positions[:count].copy(), loaded.positions[:count].copy()
@@ -81,7 +81,7 @@ def save(lp: Programme, reference: Reference, loaded: LoadedBasis) -> Basis:
 
 @kernel
 def tableau(
-    lp: Programme, reference: Reference, basis: Basis, owners: Ints, profiles: Floats
+    lp: RootLP, reference: Reference, basis: Basis, owners: Ints, profiles: Floats
 ) -> tuple[Floats, Floats]:
     """B⁻¹a and the reduced cost of each given column a."""
     loaded, size = load(lp, reference, basis, 0), len(reference.owners)
@@ -115,7 +115,7 @@ def pivot(
 
 @in_place
 def solve_column(
-    lp: Programme,
+    lp: RootLP,
     reference: Reference,
     loaded: LoadedBasis,
     owner: int,
