@@ -25,3 +25,5 @@ ROUNDING_LOSS = 1e-9  # Where rounding costs more than this share, exact values 
 
 MASTER_NOISE = 1e-14  # of a reduced cost; its tests of shares and pivots are multiples of this
 MOST_MASTER_PIVOTS = 500  # Ends a cycle. A warm start takes a handful.
+
+# Classes
