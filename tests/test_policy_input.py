@@ -219,6 +219,22 @@ def test_a_missing_row_that_is_reached_is_named():
     assert cmarl_opt.audit(corridor(), {"a": [1, 0]}, kind="joint").value == 0
 
 
+def test_a_default_action_stands_in_for_missing_rows(cli, write):
+    # Go from a for 1, and then stay in b for 1 a step.
+    assert evaluate(corridor(), [{"wall": [0, 1]}], default_action="stay").value == 2
+    assert evaluate(corridor(), [{"wall": [0, 1]}], default_action={"walker": 0}).value == 2
+    assert evaluate(corridor(), {"a": [0, 1]}, kind="joint", default_action=0).value == 2
+    run = cmarl_opt.audit_run(corridor(), [[{"wall": "go"}]], kind="actions", default_action="stay")
+    assert run.last.value == 2
+    cmarl_opt.save(corridor(), "game.json")
+    policy = write([{"wall": {"go": 1}}])
+    assert cli("audit", "game.json", policy).code == 2
+    audit = cli("audit", "game.json", policy, "--default-action", "stay", "--json")
+    assert audit.json["value"] == "2"
+    with pytest.raises(InputError, match="default action '2' is unavailable"):
+        evaluate(small("unavailable"), [{}, {}], default_action=[2, 0])
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_a_logit_masked_by_its_types_minimum_is_silently_probability_0(dtype):

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Ints
-from cmarl_opt._base.errors import InputError, located
+from cmarl_opt._base.errors import InputError, brief, located
 from cmarl_opt._model.assembly import DONE, numbered
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.observations import Observations, whole_state
@@ -28,6 +28,10 @@ class Sheet(NamedTuple):
     """In the order of `axis`, with None for a row that is left out."""
     played: Ints
     """[state], into `rows`."""
+
+    def place(self, position: int) -> str:
+        step = "" if self.step is None else f"step {self.step}, "
+        return f"{step}{self.axis.noun} {brief(self.axis.names[position])}"
 
 
 class RowFinder:
@@ -84,6 +88,11 @@ class RowFinder:
                 raise
             with located(f"step {step}"):
                 raise
+
+
+def steps_hint(game: Game) -> str:
+    """The end of a message about a table's shape."""
+    return f", perhaps with a first axis for the {game.step_count} steps" if game.episodic else ""
 
 
 def _fits(axis: LevelNames, level: Level) -> bool:

@@ -1,42 +1,30 @@
 """Policies from files or tables, as probabilities, logits, actions or joint tables."""
 
-import math
 import os
-from fractions import Fraction
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from cmarl_opt._base.arrays import Flags, Floats
-from cmarl_opt._base.cautions import caution
-from cmarl_opt._base.errors import InputError, RepairWarning, brief, located, unknown
-from cmarl_opt._base.numbers import decimal_text, rational, short_text
-from cmarl_opt._model.distributions import TOLERANCE, Repairs
-from cmarl_opt._model.game import Game
+from cmarl_opt._base.arrays import Floats
+from cmarl_opt._base.errors import InputError, brief, located, unknown
+from cmarl_opt._model.distributions import Repairs
 from cmarl_opt._model.observations import local_observations
 from cmarl_opt._model.policy import (
     ByState,
     JointPolicy,
     Policy,
     Row,
-    correlation,
-    deterministic_table,
-    joint_action_name,
 )
 from cmarl_opt._model.policy_class import PolicySpace
-from cmarl_opt._model.reductions import centralised
 
 from .nested import LevelNames, leading_shape, opened, plain
 from .policy_file import stored_policy
 from .policy_gaps import Table, completed
-from .policy_layout import Per, RowFinder, Sheet
-
-Kind = Literal["probabilities", "logits", "actions", "joint"]
-
-_PLAINLY_ONE = float(TOLERANCE) / 2
-_UNDERFLOW = Fraction(-1000)
-"""A logit this far below the largest has probability 0 in floating point."""
+from .policy_joint import as_product_if_near, read_joint
+from .policy_layout import Per, RowFinder, Sheet, steps_hint
+from .policy_rows import Kind as Kind
+from .policy_rows import exact_row, float_rows
 
 
 def read_product(space: PolicySpace, source: Any) -> Policy:
@@ -78,7 +66,7 @@ class PolicyReader:
                 return self.read(stored_policy(self.game, source, joint=self.kind == "joint"))
         if isinstance(source, JointPolicy) or self.kind == "joint":
             table = source.table if isinstance(source, JointPolicy) else source
-            return _as_product_if_near(self.game, self.joint(table))
+            return as_product_if_near(self.game, self.joint(table))
         readings, repairs = self._readings(source), Repairs()
         if any(own[1:] for own in readings):
             policy = self._either_way(readings, repairs)
@@ -88,6 +76,9 @@ class PolicyReader:
             repairs.warn()
         return policy
 
+    def joint(self, table: Any) -> JointPolicy:
+        return read_joint(self.game, table, self._defaults)
+
     def quickly(self, source: Any) -> list[Floats] | None:
         """The tables in floating point, unrepaired, if they are plainly valid; else ask `read`."""
         if self.kind == "joint" or opened(source) is None:
@@ -96,7 +87,7 @@ class PolicyReader:
         try:
             for m, table in enumerate(self._agents.arranged(source, self._expected)):
                 if self._is_by_state(m, table):  # as in every iterate of the built-in algorithms
-                    steps = [self._distributions(m, table)]
+                    steps = [float_rows(self.kind, table, self.game.action_masks[m])]
                 else:
                     (sheets,) = self._own_readings(m, table, source)
                     steps = [self._floats(m, sheet) for sheet in sheets]
@@ -151,7 +142,8 @@ class PolicyReader:
         if outcomes[0] is None or outcomes[0] != outcomes[-1]:
             raise InputError(
                 "the rows fit both the states and the observations, and the two readings differ; "
-                'say which with `per="state"` or `per="observation"` (`--per`)'
+                'say which with `per="state"` or `per="observation"` (`--per`), '
+                "or give a `Policy`, whose rows are states"
             )
         return outcomes[0]
 
@@ -160,15 +152,14 @@ class PolicyReader:
         return completed(self.space, tables, self._defaults)
 
     def _table(self, m: int, sheets: list[Sheet], repairs: Repairs) -> Table:
-        if self.kind == "actions" and self._actions[m].misleading:
+        actions, masks = self._actions[m], self.game.action_masks[m]
+        if self.kind == "actions" and actions.misleading:
             with located(self._owner(m)):
-                sheets = _with_actions_named(sheets, self._actions[m])
+                sheets = _with_actions_named(sheets, actions)
         table: Table = []
         known: dict[object, Row] = {}  # Large tables repeat their rows.
         for sheet in sheets:
-            for mask, position in zip(
-                self.game.action_masks[m], sheet.played.tolist(), strict=True
-            ):
+            for mask, position in zip(masks, sheet.played.tolist(), strict=True):
                 if (given := sheet.rows[position]) is None:
                     table.append(None)
                     continue
@@ -176,9 +167,11 @@ class PolicyReader:
                 same = (given.dtype, given.tobytes()) if numeric else (sheet.step, position)
                 if (key := (same, mask.tobytes())) not in known:
                     try:
-                        known[key] = self._row(self._actions[m], given, mask, repairs)
+                        known[key] = exact_row(
+                            self.kind, given, actions, mask, repairs, self._expected
+                        )
                     except InputError as error:
-                        place = f"{self._owner(m)}, {_place(sheet, position)}"
+                        place = f"{self._owner(m)}, {sheet.place(position)}"
                         raise InputError(f"{place}: {error}") from None
                 table.append(known[key])
         return table * (self.game.step_count // len(sheets))
@@ -186,76 +179,17 @@ class PolicyReader:
     def _owner(self, m: int) -> str:
         return f"policy of agent {brief(self._agents.names[m])}"
 
-    def _row(self, actions: LevelNames, given: Any, mask: Flags, repairs: Repairs) -> Row:
-        if self.kind == "actions":
-            if opened(given):
-                raise InputError(f"found a list in place of one action; {self._expected}")
-            (row,) = deterministic_table([actions.position(plain(given))], len(actions))
-        else:
-            absent = -math.inf if self.kind == "logits" else 0
-            entries = list(map(plain, actions.arranged(given, self._expected, absent)))
-            row = tuple(repairs.distribution(_softmax(entries, mask) if absent else entries))
-        _check_available(actions, row, mask)
-        return row
-
     def _floats(self, m: int, sheet: Sheet) -> Floats:
         """[state, action]. Anything unusual raises one of Python's own errors."""
-        mask = self.game.action_masks[m]
         if not isinstance(sheet.rows, np.ndarray) and not all(
             type(row) in (list, tuple, np.ndarray, int) for row in sheet.rows
         ):
             raise TypeError("rows may have names")
-        rows = np.asarray(sheet.rows)[sheet.played]
-        if self.kind == "actions":
-            if self._actions[m].misleading:
-                raise ValueError("an integer may be a name")
-            rows = rows.astype(int, casting="safe")[:, None] == np.arange(mask.shape[1])
-        return self._distributions(m, rows)
-
-    def _distributions(self, m: int, rows: Any) -> Floats:
-        mask, table = self.game.action_masks[m], rows.astype(float, casting="safe")
-        if table.shape != mask.shape:
-            raise ValueError("the shape is wrong")
-        if self.kind == "logits":
-            with np.errstate(invalid="ignore", over="ignore"):
-                table = np.where(mask, table, -np.inf)
-                table = np.exp(table - table.max(axis=1, keepdims=True))
-                table /= table.sum(axis=1, keepdims=True)
-        allowed = np.where(mask, table >= 0, table == 0).all()
-        if not allowed or not np.abs(table.sum(axis=1) - 1).max() <= _PLAINLY_ONE:
-            raise ValueError("the rows are not plainly distributions")
-        return np.asarray(table)
-
-    def joint(self, table: Any) -> JointPolicy:
-        """A joint table, validated and repaired."""
-        game, repairs = self.game, Repairs()
-        flat, by_agent = ((len(game.states), *n) for n in ([game.joint_count], game.action_counts))
-        expected = f"a joint table has shape {flat} or {by_agent}{self._steps}"
-        table = table.toarray() if hasattr(table, "toarray") else table
-        shape = leading_shape(table)
-        by_step = game.episodic and len(shape) > 2 and shape[1:] != game.action_counts
-        joints = LevelNames("joint action", [joint_action_name(game, j) for j in range(flat[1])])
-        axes = self._actions if len(shape) - by_step > 2 else [joints]
-
-        def row(sheet: Sheet, state: int) -> Row | None:
-            if (given := sheet.rows[state]) is None:
-                return None
-            with located(f"joint policy, {_place(sheet, state)}"):
-                entries = [given]
-                for axis in axes:
-                    default = 0 if axis is axes[-1] else ...
-                    entries = [x for e in entries for x in axis.arranged(e, expected, default)]
-                shares = tuple(repairs.distribution(list(map(plain, entries))))
-                _check_available(joints, shares, game.transitions.available.reshape(flat)[state])
-            return shares
-
-        (sheets,) = RowFinder(game, None, None).readings(table, by_step, expected)
-        rows = [row(sheet, state) for sheet in sheets for state in range(len(game.states))]
-        repairs.warn()
-        own: Any = self._defaults
-        default = None if None in own else int(np.ravel_multi_index(own, game.action_counts))
-        team = PolicySpace(centralised(game))
-        return JointPolicy(completed(team, [rows * (game.step_count // len(sheets))], [default])[0])
+        if self.kind == "actions" and self._actions[m].misleading:
+            raise ValueError("an integer may be a name")
+        return float_rows(
+            self.kind, np.asarray(sheet.rows)[sheet.played], self.game.action_masks[m]
+        )
 
     @cached_property
     def _expected(self) -> str:
@@ -269,51 +203,7 @@ class PolicyReader:
             else:
                 shapes = list(zip(map(len, axes), self.game.action_counts, strict=True))
                 options.append(f"one ({noun}s, actions) table per agent, of shapes {shapes}")
-        return f"expected {', or '.join(dict.fromkeys(options))}{self._steps}"
-
-    @property
-    def _steps(self) -> str:
-        steps = f", perhaps with a first axis for the {self.game.step_count} steps"
-        return steps if self.game.episodic else ""
-
-
-def _as_product_if_near(game: Game, policy: JointPolicy) -> Policy | JointPolicy:
-    """A joint table that is within rounding error of a product is taken as that product."""
-    distance = max(correlation(game, row) for row in set(policy.table))
-    if distance > TOLERANCE:
-        return policy
-    if distance:
-        message = f"the joint table is within {decimal_text(distance, 'up', 3)} of a product"
-        caution(f"{message}, and is read as that product", RepairWarning)
-    return policy.marginals(game)
-
-
-def _place(sheet: Sheet, position: int) -> str:
-    step = "" if sheet.step is None else f"step {sheet.step}, "
-    return f"{step}{sheet.axis.noun} {brief(sheet.axis.names[position])}"
-
-
-def _softmax(entries: list[Any], mask: Flags) -> list[Any]:
-    """Over the available actions, in double precision."""
-    logits = {
-        a: rational(x)
-        for a, x in enumerate(entries)
-        if mask[a] and not (isinstance(x, float | np.floating) and x == -math.inf)
-    }
-    if not logits:
-        raise InputError("every available action has logit −inf")
-    weights, top = np.zeros(len(entries)), max(logits.values())
-    weights[list(logits)] = np.exp([float(max(x - top, _UNDERFLOW)) for x in logits.values()])
-    return list(weights / weights.sum())
-
-
-def _check_available(actions: LevelNames, row: Row, mask: Flags) -> None:
-    for a in np.flatnonzero(~mask).tolist():
-        if row[a]:
-            name = brief(actions.names[a]) if actions.noun == "action" else actions.names[a]
-            raise InputError(
-                f"the unavailable action {name} has probability {short_text(row[a])}, not 0"
-            )
+        return f"expected {', or '.join(dict.fromkeys(options))}{steps_hint(self.game)}"
 
 
 def _with_actions_named(sheets: list[Sheet], actions: LevelNames) -> list[Sheet]:
