@@ -253,12 +253,13 @@ class FloatGame:
         return np.bincount(places, data, cells * states).astype(float).reshape(cells, states)
 
 
-def float_game(game: Game) -> FloatGame:
-    """The whole game, in the user's units."""
+def float_game(game: Game, points: Ints | None = None) -> FloatGame:
+    """The game in the user's units: on all points, or on `points`, which no move leaves."""
     if not game.suits_floats:
         raise InputError("the discount is too near 1 for floating point; only `solve` can take it")
     unscaled = [0] * (len(game.constraints) + 1)
-    return float_view(game, np.arange(game.point_count), unscaled, floats(game.floors))
+    points = np.arange(game.point_count) if points is None else points
+    return float_view(game, points, unscaled, floats(game.floors))
 
 
 def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Floats) -> FloatGame:
