@@ -1,33 +1,31 @@
-"""Break the checker in one way at a time, and see that the tests notice.
+"""Break a checker in one way at a time, and see that the tests' certificates notice.
 
     python benchmarks/unsound_checkers.py [WORD]      only the faults whose name holds WORD
 
-Each fault is a small edit to the source of `checker.py`, made in memory. It is caught if
-`tests/test_proof_rules.py` then fails on a wrong verdict; a crash does not count. The exit code is
-1 if any fault goes unnoticed.
+Each fault is a small edit to a checker's source, made in memory. It is caught if the checker then
+gives a wrong verdict on a stored or a random certificate of the tests; a crash counts only for
+the plain checker, some of whose requirements guard a look-up. The exit code is 1 if any fault goes
+unnoticed.
 """
 
-import contextlib
-import io
-import multiprocessing
+import importlib
+import re
 import sys
 import types
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pytest
+from cmarl_opt import checker, plain_checker
 
-import cmarl_opt
-
-ROOT = Path(__file__).parents[1]
-SOURCE = ROOT / "cmarl_opt" / "checker.py"
+TESTS = Path(__file__).parents[1] / "tests"
 
 
 class Fault(NamedTuple):
-    rule: int
+    rule: int | None
     name: str
     old: str
     new: str
+    module: types.ModuleType = checker
 
 
 def dropped(rule: int, name: str, condition: str) -> Fault:
@@ -40,7 +38,7 @@ IS_SPLIT = "any(rows[x] in leaf.boxes for rows in self.policies.rows)"
 
 FAULTS = [
     dropped(1, "rows need not sum to 1", 'sum(shares) == total, "a row'),
-    dropped(1, "probabilities may be negative", "numerator >= 0"),
+    dropped(1, "probabilities may be negative", 'numerator >= 0, "a p'),
     dropped(1, "unavailable actions may be played", "all(compress(allowed, row))"),
     Fault(2, "the policy never leaves its start", "[0]] if game.discount", "[0]] if False"),
     Fault(2, "the greatest d bounds from below", "T * least", "T * greatest"),
@@ -49,12 +47,17 @@ FAULTS = [
     dropped(4, "a leaf may be missing", "not pending"),
     dropped(4, "a cut may lie outside its box", "lo[action] <= ceiling"),
     Fault(4, "only the first leaves are checked", "while batch :=", "if batch :="),
-    Fault(4, "both subtrees get the first side", "+= second, first", "+= first, first"),
-    dropped(5, "multipliers may be negative", "min(leaf.weights) >= 0"),
+    Fault(4, "both subtrees get the first side", "len(lowered), second)", "len(lowered), first)"),
+    dropped(5, "multipliers may be negative", "all(numerator >= 0"),
     Fault(5, "e counts once", "own_base + T * e", "own_base + e"),
     Fault(5, "a horizon is a step short", "Fraction(self.horizon)", "Fraction(self.horizon - 1)"),
     Fault(5, "only the start is reachable", "self.table(point).forms)", "[])"),
-    Fault(5, "version 1 skips unreachable states", "if self.version == 1 else", "if False else"),
+    Fault(
+        5,
+        "version 1 skips unreachable states",
+        "if self.version == 2 else",
+        "if self.version < 3 else",
+    ),
     Fault(
         5,
         "split states but the first are skipped",
@@ -65,7 +68,7 @@ FAULTS = [
         5,
         "split states with three agents are skipped",
         LOOK_INTO,
-        f"game.agent_count > 2 and {IS_SPLIT} or {LOOK_INTO}",
+        f"len(policies.rows) > 2 and {IS_SPLIT} or {LOOK_INTO}",
     ),
     Fault(5, "a corner is missed", "return sorted(vertices)", "return sorted(vertices)[:2]"),
     Fault(5, "the knapsack takes the worst first", "rooms), reverse=True)", "rooms))"),
@@ -73,54 +76,52 @@ FAULTS = [
     Fault(5, "one leaf's bar holds for all", "|= digits.half << shift", "|= halves"),
     Fault(5, "an action at lo = 0 is never played", "box.lo if full else box.hi", "box.lo"),
     Fault(5, "only one leaf is looked into", "while negative:", "if negative:"),
-    Fault(6, "the claim has a tolerance", "upper >= B", "upper >= B - Fraction(1, 10**25)"),
-    Fault(6, "B = 0 proves infeasibility", "= B < 0,", "= B <= 0,"),
-    Fault(6, "the optimum's tree bounds correlated play", "len(tree) == 1 and ", ""),
+    Fault(
+        6,
+        "the claim has a tolerance",
+        "B.numerator, B.den",
+        "B.numerator - Fraction(B.denominator, 10**25), B.den",
+    ),
+    Fault(6, "B = 0 proves infeasibility", "numerator < 0,", "numerator <= 0,"),
+    Fault(
+        6,
+        "the optimum's tree bounds correlated play",
+        "check_tree(policies, proof, claim.upper)",
+        "proof['tree'] == tree or check_tree(policies, proof, claim.upper)",
+    ),
     dropped(7, "any word names a class", "all(word in WORDS"),
     dropped(7, "'local' needs no observations", '"local" not in words'),
-    dropped(7, "a row's actions may differ", "same_on_rows(policies, actions)"),
-    Fault(7, "every class is shared", "0 if shared else m", "0"),
-    Fault(7, "every tied class is stationary", "0 if stationary else t", "0"),
-    Fault(7, "every tied class is local", "if local and labels", "if labels"),
-    Fault(
-        7,
-        "unknown keys pass",
-        "if self.version == 2:",
-        "if self.version == 2:\n            return found\n        if False:",
-    ),
-    dropped(8, "the policy may break a tie", "not policies.tied or same_on_rows"),
+    dropped(7, "a row's actions may differ", "same_on_rows(rows, actions)"),
+    Fault(7, "every class is shared", '0 if "shared" in self.words else m', "0"),
+    Fault(7, "every tied class is stationary", '"stationary" in self.words else', "True else"),
+    Fault(7, "every tied class is local", 'if labels and "local" in self.words', "if labels"),
+    Fault(7, "unknown keys pass", "return only(found, what, *known)", "return found"),
+    dropped(8, "the policy may break a tie", "same_on_rows(policies.rows, rows)"),
     dropped(8, "the policy may randomise", "all(sum(row) == 1"),
-    dropped(9, "any class may omit 'at'", '"deterministic" in policies.words'),
+    dropped(9, "any class may omit 'at'", "policies.played_once"),
     Fault(9, "the dual's agent is deterministic", "game), version=", "game), policies.words, "),
     dropped(10, "alike agents may be tied", 'not policies.tied, "'),
     dropped(10, "alike agents' boxes may differ", "rescaled(box, both)"),
-    dropped(10, "any agents are alike", "symmetric(point, agent, other)"),
+    Fault(10, "any agents are alike", "self.symmetric(x, agent, other)", "True"),
     Fault(
-        10, "only the first agent is compared", "agent, other), f", "agent, split['alike'][0]), f"
+        10, "only the first agent is compared", "(x, agent, other)", "(x, agent, split['alike'][0])"
     ),
     Fault(
         10,
         "availability is not compared",
-        "if game.available(point)[agent] !=",
-        "if False and game.available(point)[agent] !=",
+        "if policies.available[point][agent] !=",
+        "if [] and 0 !=",
     ),
-    Fault(
-        10,
-        "both sides bind all agents",
-        "[point]] = below",
-        "[point]] = below; second[policies.rows[other][point]] = above",
-    ),
+    Fault(10, "both sides bind all agents", "[(row, above)]", "[(r, above) for r, _ in first]"),
     Fault(11, "slopes add nothing at the start", "total += Fraction(most", "total += Fraction(0"),
+    Fault(11, "slopes add nothing to d", "+ most % mask", ""),
+    Fault(11, "only two corners of a sloped row count", "map(add, best, gains)", "best"),
+    Fault(11, "prices stay out of g", "own += sum(map(mul, spread[row], h))", "pass"),
+    Fault(11, "prices are free without slopes", "own += min(", "own += 0 * min("),
+    Fault(11, "one price counts on a shared row", "if row in unsloped", "if False"),
     Fault(
-        11,
-        "slopes add nothing to d",
-        "d = list(map(add, d, greatest",
-        "_ = list(map(add, d, greatest",
+        11, "columns side by side overflow", "* H * bottom * box_scale * max(units.values())", "* H"
     ),
-    Fault(11, "prices stay out of g", "own += sum([p <<", "own += 0 * sum([p <<"),
-    Fault(11, "prices are free without slopes", "unsloped += most", "unsloped += 0 * most"),
-    Fault(11, "one price counts on a shared row", "if row in totals", "if False"),
-    Fault(11, "columns side by side overflow", "* H * bottom * max(units.values())", "* H"),
     dropped(11, "a row may have two slopes", "row not in sloped"),
     dropped(12, "weights may be negative", "all(weight >= 0"),
     dropped(12, "weights need not sum to 1", "sum(weights) == 1"),
@@ -132,48 +133,105 @@ FAULTS = [
     ),
     Fault(12, "weights do not count", "sum(map(mul, weights, lows))", "max(lows)"),
     dropped(13, "leaves may differ in λ", "len(weights) == 1"),
-    Fault(13, "leaves may differ in w", '(n.get("infeasible", False), ', "(0, "),
-    Fault(13, "one tree proves any claim", "claim.upper >= upper and ", ""),
-    Fault(13, "the optimum's tree serves for any", ' and proof["tree"] == tree', ""),
+    Fault(
+        13, "leaves may differ in w", "self.weights.add(weights)", "self.weights.add(weights[1:])"
+    ),
+    Fault(
+        13,
+        "only ordinary leaves count",
+        "self.weights.add(weights)",
+        "'line' in node and self.weights or self.weights.add(weights)",
+    ),
+    Fault(13, "the optimum's tree proves any claim", " or dual.upper < optimum.upper", ""),
+    Fault(14, "a value may rise", "if new > old:", "if False:"),
+    Fault(14, "the root's value is the ceiling", "if new > old:", "if new > self.root[x]:"),
+    Fault(14, "the unit may be negative", "require(unit > 0", "require(unit"),
+    Fault(14, "the last lowered point is unchecked", "for x in points:", "for x in points[:-1]:"),
+    Fault(14, "values leak into the sibling", "u[x] = old\n", "pass\n"),
+    Fault(
+        14, "ρ·u leaks into the sibling", "(before, self.start, self.e) =", "(before, _, self.e) ="
+    ),
+    Fault(14, "a bar leaks into the sibling", "row, earlier, barred[row] =", "row, earlier, _ ="),
+    Fault(14, "a lowering's e is forgotten", "self.e = e, e_size =", "e, e_size ="),
+    Fault(14, "a leaf forgets e", "+ self.by_e * e", ""),
+    Fault(14, "the allowed actions are found once", "key := rows(barred)", "key := 0"),
+    Fault(14, "the scan starts with the worst", "itemgetter(0), reverse=True)", "itemgetter(0))"),
+    Fault(
+        14,
+        "a lowered fraction is rounded",
+        "if rest else whole",
+        "if False else whole + bool(rest)",
+    ),
+    Fault(15, "a shared row is played once", ' or "shared" in self.words or', " or"),
+    Fault(15, "a stationary row is played once", ' or "stationary" in self.words\n', "\n"),
+    Fault(15, "no horizon is needed", "not self.game.horizon or ", ""),
+    Fault(15, "a bound may be a fraction", "{*box.lo, *box.hi}", "set()"),
+    dropped(15, "leaves may differ in λ", "len(same) == 1"),
+    Fault(15, "leaves may differ in w", "same.add(weights)", "same.add(weights[1:])"),
+    Fault(15, "only the innermost split counts", "if depth is None and ", "if "),
+    Fault(15, "the second subtree is free", "len(pending) < depth", "len(pending) <= depth"),
 ]
 
 
-class Failures:
-    """A pytest plugin that keeps the name and the kind of each failure."""
-
-    def __init__(self) -> None:
-        self.seen: list[tuple[str, bool]] = []
-
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
-        if call.excinfo:
-            verdict = call.excinfo.errisinstance((AssertionError, pytest.fail.Exception))
-            self.seen.append((item.name, verdict))
+def source(module: types.ModuleType) -> str:
+    return Path(str(module.__file__)).read_text(encoding="utf-8")
 
 
-def outcome(fault: Fault) -> str:
-    """Run the tests with the faulty checker in place. This needs a process of its own."""
-    source = SOURCE.read_text(encoding="utf-8")
-    if source.count(fault.old) != 1:
+def plain_faults() -> list[Fault]:
+    """The plain checker without each requirement of its rules, in turn."""
+    rules = source(plain_checker).partition("class Rules:")[2].partition("\n\n\n")[0]
+    return [
+        Fault(None, f"no {reason}", line, line.replace("need(", "(", 1), plain_checker)
+        for line, reason in re.findall(r'(need\(.*, f?(".*")\))', rules)
+    ]
+
+
+class Case(NamedTuple):
+    name: str
+    certificate: Any
+    valid: bool
+
+
+def cases() -> list[Case]:
+    sys.path.insert(0, str(TESTS))
+    tests = importlib.import_module("test_proof_rules")
+    stored = [Case(p.stem, checker.read_json(p), p in tests.GOOD) for p in tests.BAD + tests.GOOD]
+    return stored + [
+        Case(f"seed {seed}", certificate, valid)
+        for seed in tests.SEEDS
+        for certificate, valid in tests.claims_at_the_edge(seed)
+    ]
+
+
+def outcome(fault: Fault, cases: list[Case]) -> str:
+    if source(fault.module).count(fault.old) != 1:
         return "MISSED: the edit no longer fits the source"
-    checker = sys.modules["cmarl_opt.checker"] = types.ModuleType("cmarl_opt.checker")
-    exec(source.replace(fault.old, fault.new), vars(checker))
-    vars(cmarl_opt)["checker"] = checker
-
-    failures = Failures()
-    with contextlib.redirect_stdout(io.StringIO()):
-        pytest.main([str(ROOT / "tests" / "test_proof_rules.py"), "-x", "--tb=no"], [failures])
-    if not failures.seen:
-        return "MISSED: the tests pass"
-    test, verdict = failures.seen[0]
-    return f"caught by {test}" if verdict else f"MISSED: it only crashes, in {test}"
+    faulty = sys.modules["faulty"] = types.ModuleType("faulty")
+    exec(source(fault.module).replace(fault.old, fault.new), vars(faulty))
+    for name, certificate, valid in cases:
+        try:
+            faulty.check(certificate)
+            accepted = True
+        except faulty.Rejected:
+            accepted = False
+        except Exception:
+            if fault.module is plain_checker:
+                return f"caught by {name}, on which it crashes"
+            continue
+        if accepted != valid:
+            return f"caught by {name}"
+    return "MISSED: every verdict is right"
 
 
 def main(word: str = "") -> int:
-    faults, missed = [fault for fault in FAULTS if word in fault.name], 0
-    with multiprocessing.Pool(1, maxtasksperchild=1) as pool:
-        for fault, result in zip(faults, pool.imap(outcome, faults), strict=True):
-            print(f"rule {fault.rule}, {fault.name}: {result}", flush=True)
-            missed += result.startswith("MISSED")
+    faults = [fault for fault in FAULTS + plain_faults() if word in fault.name]
+    certificates, missed = cases(), 0
+    for fault in faults:
+        result = outcome(fault, certificates)
+        print(
+            f"{f'rule {fault.rule}' if fault.rule else 'plain'}, {fault.name}: {result}", flush=True
+        )
+        missed += result.startswith("MISSED")
     print(f"{len(faults) - missed} of {len(faults)} unsound checkers are caught")
     return int(missed > 0)
 

@@ -70,12 +70,12 @@ def random_witness(draw, rules):
         actions = corners(rules.box({}, m, x))
         size = 1 if "deterministic" in rules.words else draw.randint(1, len(actions))
         mixed = list(zip(shares(draw, size), draw.sample(actions, size), strict=True))
-        row = [str(sum(p * corner[a] for p, corner in mixed)) for a in range(len(actions[0]))]
+        row = [sum(p * corner[a] for p, corner in mixed) for a in range(len(actions[0]))]
         rows.setdefault(rules.row(m, x), row)
 
     def written(row):
-        by_index = rules.version == 3 and "1" in row and draw.random() < 0.7
-        return row.index("1") if by_index else list(row)
+        by_index = rules.version == 3 and 1 in row and draw.random() < 0.7
+        return row.index(1) if by_index else list(map(str, row))
 
     return {
         "policy": [[written(rows[rules.row(m, x)]) for x in rules.points] for m in rules.agents],

@@ -4,12 +4,13 @@ import shutil
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
-from support import DATA, DELETE, EXAMPLE_CERTIFICATE, changed, document, places, small
+from support import DATA, DELETE, EXAMPLE_CERTIFICATE, changed, document, places
 
 import cmarl_opt
-from cmarl_opt import checker
+from cmarl_opt import checker, plain_checker
 from cmarl_opt._formats.game_reader import read_game
 
 CERTIFICATE = document(EXAMPLE_CERTIFICATE)
@@ -43,16 +44,27 @@ def test_names_wildcards_and_row_order_do_not_make_another_game():
     assert optimum.upper == Fraction(5, 4)
 
 
-def test_the_checker_runs_alone_with_nothing_installed(write):
-    shutil.copy(checker.__file__, "checker.py")
+@pytest.mark.parametrize("module", [checker, plain_checker], ids=["fast", "plain"])
+def test_a_checker_runs_alone_with_nothing_installed(write, module):
+    shutil.copy(module.__file__, "alone.py")
 
-    def run(path):
-        command = [sys.executable, "-I", "-S", "checker.py", path]
-        return subprocess.run(command, capture_output=True, text=True, check=False)
+    def run(*paths):
+        command = [sys.executable, "-I", "-S", "alone.py", *paths]
+        outcome = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert "Traceback" not in outcome.stderr
+        return outcome
 
     assert "optimum: from 5/4 to 5/4" in run(EXAMPLE_CERTIFICATE).stdout
+    assert "policies: local" in run(DATA / "certificates" / "doors-lines.json").stdout
     assert run(DATA / "rejected" / "missing-leaf.json").returncode == 1
-    assert run(write("{")).returncode == 2
+    assert run(EXAMPLE_CERTIFICATE, write("null")).returncode == 1
+    assert run().returncode == run("absent.json").returncode == 2
+    for text in "{", '{"format": 1, "format": 1}', "[" * 100_000, "1e" + "9" * 30:
+        assert run(write(text)).returncode == 2
+
+
+def test_the_plain_checker_stays_short_enough_to_read():
+    assert len(Path(plain_checker.__file__).read_text(encoding="utf-8").splitlines()) <= 450
 
 
 def test_numbers_of_5000_digits_save_load_and_verify():
@@ -83,6 +95,8 @@ def test_a_certificate_past_a_limit_is_refused(cli, write, path, value):
     outcome = cli("verify", write(changed(CERTIFICATE, path, value)))
     assert outcome.code == 2
     assert "limit" in outcome.err
+    with pytest.raises(plain_checker.Unreadable, match="limit"):
+        plain_checker.check(changed(CERTIFICATE, path, value))
 
 
 EPISODES = document(DATA / "certificates" / "episodes-stationary.json")
@@ -130,16 +144,6 @@ def test_labels_count_towards_the_same_game_only_for_a_local_proof():
     assert checker.check(EPISODES, labelled) == checker.check(EPISODES)
     with pytest.raises(checker.Rejected, match="another game"):
         checker.check(EPISODES, labelled | {"horizon": 4})
-
-
-def test_a_proof_that_needs_no_labels_stays_in_version_1(write):
-    path = write(RADIO["game"])
-    certificate = cmarl_opt.solve(path, tol="0.1").certificate
-    assert certificate["format"] == "cmarl-certificate/1"
-    assert certificate["game"]["format"] == "cmarl-game/1"
-    assert not any("observes" in agent for agent in certificate["game"]["agents"])
-    assert cmarl_opt.verify(certificate, game=path).policies == ()
-    assert cmarl_opt.verify(RADIO, game=path).policies == ("local",)
 
 
 def test_the_script_says_why_it_refuses_a_game_that_verify_repairs(cli, write, capsys):
@@ -229,10 +233,3 @@ def test_corners_are_the_vertices_that_brute_force_finds(seed):
     values = [draw.randint(-9, 9) for _ in range(size)]
     best = max(sum(a * b for a, b in zip(p, values, strict=True)) for p in points)
     assert checker.greatest_means([[value] for value in values], box) == [best]
-
-
-def test_unreachable_states_count_for_the_upper_bound_but_not_for_the_policy():
-    certificate = cmarl_opt.solve(small("unreachable-state")).certificate
-    cmarl_opt.verify(changed(certificate, ("optimum", "potentials", 0, 1), "1e9"))
-    with pytest.raises(cmarl_opt.CertificateError, match="above the claim"):
-        cmarl_opt.verify(changed(certificate, ("dual", "tree", 0, "potential", 1), "-1e9"))

@@ -1,12 +1,16 @@
 """Both checkers against the rules, on stored examples, and against each other.
 
-`benchmarks/unsound_checkers.py` shows that this file notices a checker that drops any one rule.
+`benchmarks/unsound_checkers.py` shows that these notice a checker that drops any one rule.
 """
 
 import functools
 import random
+from collections import defaultdict
 from fractions import Fraction
+from itertools import product
+from math import prod
 
+import numpy as np
 import pytest
 import random_proofs
 from support import DATA, DELETE, EXAMPLE_CERTIFICATE, changed, document, places
@@ -15,6 +19,7 @@ from cmarl_opt import checker, plain_checker
 
 GOOD = [EXAMPLE_CERTIFICATE, *sorted((DATA / "certificates").glob("*.json"))]
 BAD = sorted((DATA / "rejected").glob("*.json"))
+SEEDS = range(300)
 HAIR = Fraction(1, 10**30)
 
 random_certificate = functools.cache(random_proofs.random_certificate)
@@ -55,16 +60,85 @@ def test_each_example_is_accepted(capsys, module, path):
     )
 
 
-@pytest.mark.parametrize("first_seed", range(0, 300, 50))
+def claims_at_the_edge(seed):
+    """A random certificate, and the same with each claim a hair bolder; and whether it is valid."""
+    yield (certificate := random_certificate(seed)), True
+    for part in "optimum", "dual":
+        for end, step in ("lower", HAIR), ("upper", -HAIR):
+            claim = str(Fraction(certificate[part][end]) + step)
+            yield certificate | {part: certificate[part] | {end: claim}}, False
+
+
+@pytest.mark.parametrize("first_seed", SEEDS[::50])
 def test_claims_are_accepted_up_to_the_plain_bounds_and_no_further(first_seed):
     for seed in range(first_seed, first_seed + 50):
-        certificate = random_certificate(seed)
-        assert accepts(certificate), seed
-        for part in ("optimum", "dual"):
-            for end, step in ("lower", HAIR), ("upper", -HAIR):
-                claim = str(Fraction(certificate[part][end]) + step)
-                bolder = certificate | {part: certificate[part] | {end: claim}}
-                assert not accepts(bolder), (seed, part, end)
+        for certificate, valid in claims_at_the_edge(seed):
+            assert accepts(certificate) == valid, seed
+
+
+def greatest_total(game, rules):
+    """The greatest V_0 + … + V_K over single actions and even mixes, by pushing mass forward."""
+    choices = {}
+    for m, x in product(rules.agents, rules.points):
+        own = np.array(plain_checker.corners(rules.box({}, m, x)), float)
+        choices[rules.row(m, x)] = own if "deterministic" in rules.words else [*own, own.mean(0)]
+    if prod(map(len, choices.values())) > 5000:
+        return None
+    policies = dict(
+        zip(choices, map(np.array, zip(*product(*choices.values()), strict=True)), strict=True)
+    )
+    total, mass = 0, {s: float(Fraction(p)) for s, p in game["initial"]}
+    for t in range(game["horizon"]):
+        flow = defaultdict(float)
+        for s, a, _ in game["reward"]:
+            if (t, s) in rules.points:
+                chances = (policies[rules.row(m, (t, s))][:, own] for m, own in enumerate(a))
+                flow[s, *a] = mass[s] * prod(chances)
+        for rows in game["reward"], *(constraint["signal"] for constraint in game["constraints"]):
+            total += sum(flow[s, *a] * float(rules.game.gamma**t * Fraction(r)) for s, a, r in rows)
+        mass = defaultdict(float)
+        for s, a, y, p in game["transitions"]:
+            mass[y] += flow[s, *a] * float(Fraction(p))
+    return total.max()
+
+
+def backed_up(rules, boxes, weights, u):
+    """The least potential with d ≤ 0 in a box, as a `lowered` entry from the last step back."""
+    for x in reversed(rules.points):
+        allowed = (plain_checker.allowed(rules.box(boxes, m, x)) for m in rules.agents)
+        outcomes = (rules.outcome(x, a) for a in product(*allowed))
+        u[x] += max(plain_checker.dot(weights, r) + rules.drift(u, x, P) for r, P in outcomes)
+    return [0, list(range(len(u))), [str(u[x]) for x in rules.points]]
+
+
+def tight_tree(draw, rules, weights, boxes, depth):
+    """Random splits, with a line that is lowered as far as it will go at every node."""
+    lowered = {"lowered": [backed_up(rules, boxes, weights, dict.fromkeys(rules.points, 0))]}
+    if not (depth and (found := random_proofs.random_split(draw, rules, boxes))):
+        return [{"line": 0} | lowered]
+    first, second = (tight_tree(draw, rules, weights, side, depth - 1) for side in found[1])
+    return [found[0] | lowered, *first, *second]
+
+
+def test_no_policy_has_a_lagrangian_above_what_a_tight_tree_proves():
+    """The rules themselves, where lines, `alike`, fractional cuts and rule 15 meet."""
+    closed_by_splits = 0
+    for seed in range(300):
+        subject, rules = random_proofs.random_subject(draw := random.Random(seed))
+        if rules.version < 3 or not rules.game.horizon:
+            continue
+        if (best := greatest_total(subject["game"], rules)) is None:
+            continue
+        weights = [1] * (len(rules.game.xi) + 1)  # Every limit is 0.
+        _, _, root = backed_up(rules, {}, weights, dict.fromkeys(rules.points, 0))
+        proof = {"lines": [{"multipliers": weights[1:], "unit": 1, "potential": root}]}
+        loose, tight = (
+            max(B for _, _, B in rules.upper_bounds(proof | {"tree": tree}, None))
+            for tree in ([{"line": 0}], tight_tree(draw, rules, weights, {}, 4))
+        )
+        assert best <= tight + 1e-9, seed
+        closed_by_splits += tight < min(loose, best + 1e-9)
+    assert closed_by_splits >= 2
 
 
 @pytest.mark.parametrize("digits", [0, 70])
