@@ -4,16 +4,15 @@ Inside the package a table has one row per point. `presented` gives the form tha
 which a game with a horizon has one table per step.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
 from itertools import product
 from math import prod
 from typing import Any, Self
 
 from cmarl_opt._base.errors import brief, unknown
-from cmarl_opt._base.numbers import ONE, ZERO, exact_text, rational
+from cmarl_opt._base.numbers import ONE, ZERO, exact_text
 
 from .game import Game
 
@@ -35,12 +34,6 @@ class Policy(tuple[PolicyTable, ...]):
         policy = cls(tables)
         policy._agents = tuple(agent.name for agent in game.agents)
         return policy
-
-    @classmethod
-    def from_json(cls, tables: list[Any]) -> Self:
-        """The inverse of `to_json`."""
-        row = cache(lambda texts: tuple(map(rational, texts)))  # Large tables repeat their rows.
-        return cls(_table_from_json(table, row) for table in tables)
 
     def to_json(self) -> list[Any]:
         return [table_json(table) for table in self]
@@ -133,9 +126,3 @@ def table_json(table: Any) -> list[Any]:
     if isinstance(table[0], tuple | list):
         return list(map(table_json, table))
     return list(map(exact_text, table))
-
-
-def _table_from_json(table: list[Any], row: Callable[[Any], Row]) -> tuple[Any, ...]:
-    if isinstance(table[0], list):
-        return tuple([_table_from_json(part, row) for part in table])
-    return row(tuple(table))
