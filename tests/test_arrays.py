@@ -123,3 +123,13 @@ def test_a_bad_archive_is_refused(change, message):
     np.savez("game.npz", **ARCHIVE | change)
     with pytest.raises(cmarl_opt.InputError, match=message):
         cmarl_opt.load("game.npz")
+
+
+def test_default_labels_that_are_also_names_in_another_order_are_refused():
+    pandas = pytest.importorskip("pandas")
+    arrays = {"layout": "SAS", "actions": [[1, 0]], "discount": 0.5, "initial": [1]}
+    reward = pandas.DataFrame([[3, 5]])
+    with pytest.raises(cmarl_opt.InputError, match="may be positions, or the actions' names"):
+        cmarl_opt.from_arrays([[[1], [1]]], reward, **arrays)
+    named = cmarl_opt.from_arrays([[[1], [1]]], reward.rename(columns=str), **arrays)
+    assert list(named.reward.mean) == [5, 3]

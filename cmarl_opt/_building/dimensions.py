@@ -29,7 +29,13 @@ class Dimension:
     def positions(self, index: Any) -> Ints:
         """Where each label of a pandas index belongs."""
         if (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1):
-            return np.arange(self.size)  # The range that pandas gives to a table with no labels.
+            # The range of a table with no labels. pandas also makes one from the keys 0, 1 …
+            if self.is_named and set(self.names) == set(numbered(self.size)):
+                raise InputError(
+                    f"the labels 0 to {self.size - 1} may be positions, or the {self.noun}s' names "
+                    "in another order; pass `table.to_numpy()` for positions, or labels as text"
+                )
+            return np.arange(self.size)
         labels = list(index)
         texts = tuple(map(str, labels))
         if len(set(texts)) != self.size:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cmarl_opt._base.errors import located, unknown
+from cmarl_opt._base.errors import InputError, located, unknown
 from cmarl_opt._base.limits import check_entries, check_size
 from cmarl_opt._base.numbers import Number, rational
 from cmarl_opt._base.options import count_option
@@ -14,6 +14,7 @@ from cmarl_opt._building.functions import Cells, timing
 from cmarl_opt._building.layouts import Layouts
 from cmarl_opt._building.limit import Limit, tabulated
 from cmarl_opt._building.observations import Observations, observing
+from cmarl_opt._formats.dpomdp import DroppedObservations
 from cmarl_opt._formats.storage import GameSource, as_game
 from cmarl_opt._model.assembly import check_histories, with_constraints
 from cmarl_opt._model.coded import Coded
@@ -79,7 +80,13 @@ def with_memory(game: GameSource, length: int) -> Game:
 
     The new states are the histories that can occur, so set any horizon first.
     """
-    return remembering(as_game(game, "local"), count_option("length", length))
+    game = as_game(game, "local")
+    if isinstance(game.origin, DroppedObservations) and not any(a.observes for a in game.agents):
+        raise InputError(
+            "this game was read without its file's observations, so there are none to remember; "
+            "load it with `observations=True`"
+        )
+    return remembering(game, count_option("length", length))
 
 
 def with_clock(game: GameSource, steps: int) -> Game:

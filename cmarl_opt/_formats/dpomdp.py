@@ -5,6 +5,7 @@ the state. So the observations are either dropped, or the last joint one becomes
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -30,6 +31,10 @@ WITH_OBSERVATIONS = (
     "Each state is a state of the file with the last joint observation, "
     "of which each agent observes its own part."
 )
+
+
+class DroppedObservations:
+    """The `origin` of a game whose file has observations that it lacks."""
 
 
 class _Layout(NamedTuple):
@@ -85,6 +90,7 @@ def read_dpomdp(
     if not observations and not file.is_mdp:
         advice = "To keep them, use `convert --observations` or `load(…, observations=True)`."
         caution(f"{FULLY_OBSERVABLE} {advice}")
+        return replace(game, origin=DroppedObservations())
     return game
 
 
