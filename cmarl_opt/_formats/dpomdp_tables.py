@@ -71,9 +71,8 @@ class Probabilities:
                     self._exact.add(same)
                 else:
                     action = ", ".join(map(brief, self.actions.parts(joint)))
-                    with located(
-                        f"{self.place} {brief(self.states.names[state])}, action ({action})"
-                    ):
+                    place = f"{self.place} {brief(self.states.names[state])}, action ({action})"
+                    with located(place):
                         shares = repairs.distribution(shares)
             self._valid[key] = dict(zip(support, shares, strict=True))
         return self._valid[key]

@@ -52,9 +52,7 @@ class Names:
         if None in named and None in indexed:
             raise self._stranger(references, named, indexed)
         if None not in named and None not in indexed and named != indexed:
-            name, index = next(
-                pair for pair in zip(named, indexed, strict=True) if len({*pair}) > 1
-            )
+            name, index = next((n, i) for n, i in zip(named, indexed, strict=True) if n != i)
             one, other = brief(self.names[name]), brief(self.names[index])
             raise InputError(
                 f"the integer {index} is the name of the {self.noun} {one} and the index of the "
@@ -69,16 +67,14 @@ class Names:
 
     def _meanings(self, reference: Any) -> tuple[int | None, int | None]:
         named = self.by_name.get(str(reference))
-        if named is not None and (
-            isinstance(reference, bool) or not isinstance(reference, Integral)
-        ):
+        integer = isinstance(reference, Integral) and not isinstance(reference, bool)
+        if named is not None and not integer:
             return named, named
         if isinstance(reference, str):  # JSON keys and the command line turn an index into text.
             whole = is_whole(reference) and not self.misleading
         else:
-            whole = isinstance(reference, Integral) or (
-                isinstance(reference, float | np.floating) and float(reference).is_integer()
-            )
+            real = isinstance(reference, bool | float | np.floating)
+            whole = integer or (real and float(reference).is_integer())
         if not whole:
             return None, None
         number = int(reference)

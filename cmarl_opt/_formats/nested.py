@@ -42,7 +42,7 @@ def plain(value: Any) -> Any:
         return value
     array = np.asarray(as_array(value))
     if np.ma.is_masked(value):
-        array = np.where(value.mask, np.nan, array)
+        array = np.where(np.ma.getmask(value), np.nan, array)
     return (array.astype(int) if array.dtype == bool else array)[()]
 
 
