@@ -28,7 +28,7 @@ def test_discovered_states_are_the_reachable_ones_and_each_row_is_asked_for_once
 
     rules = {
         "actions": {"a": [0, 2]},
-        "available": lambda place, _, step: not step or place < 4,
+        "available": lambda place, _, step: not step or place in (0, 2),
         "transition": transition,
         "reward": lambda place, _: place,
         "observations": {"a": lambda place: place > 0},
