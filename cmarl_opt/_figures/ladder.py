@@ -20,12 +20,12 @@ _OPTIMUM: dict[str, Any] = {"marker": "o", "markersize": 5, "zorder": 4}
 def ladder(result: Ladder) -> Figure:
     """A row per class, with its optimum, its dual and the gap between them."""
     check_result(result, Ladder, "ladder")
-    rows = result.rows()
+    _, rows = result.labelled("text")
     figure, (axes,) = panels(1, 1)
     figure.set_size_inches(6.2, 1.4 + 0.3 * len(rows))
     for height, (_, outcome) in enumerate(rows):
         _draw(axes, height, outcome)
-    axes.set_yticks(range(len(rows)), [name for name, _ in rows])
+    axes.set_yticks(range(len(rows)), [str(name) for name, _ in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="y", color="0.92", zorder=0)

@@ -16,7 +16,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import product
 from operator import getitem
 from typing import Any
 
@@ -224,8 +223,7 @@ def _advantage(game: Game, k: int, values: Sequence[Fraction], point: int, joint
 
 
 def _advantage_row(game: Game, k: int, values: Sequence[Fraction], point: int) -> Row:
-    state = point % len(game.states)
-    available = map(all, product(*(mask[state] for mask in game.action_masks)))
+    available = game.transitions.available[game.cells_at(np.array([point]))]
     return tuple(
         _advantage(game, k, values, point, joint) if allowed else ZERO
         for joint, allowed in enumerate(available)

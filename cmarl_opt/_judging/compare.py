@@ -79,9 +79,10 @@ def compare(
         counts = count_option("random starts", random_starts, 0), count_option("seed", seed, 0)
         first_policies = _default_starts(space, tables, *counts)
     else:
-        first_policies = {
-            name: _start(space, name, start) for name, start in _named("starts", starts)
-        }
+        first_policies = {}
+        for name, start in _named("starts", starts):
+            with located(f"start {brief(name)}"):
+                first_policies[name] = starting_tables(space, start)
     seconds, progress = seconds_option(qcqp_time_limit), callback_option("progress", progress)
 
     with budget.interruptible(), ThreadPoolExecutor(1) as waiting:
@@ -192,8 +193,3 @@ def _default_starts(
     for number in range(1, count + 1):
         weights[f"random {number}"] = [mask * random.exponential(size=mask.shape) for mask in masks]
     return {name: with_ties(space, normalised(start)) for name, start in weights.items()}
-
-
-def _start(space: PolicySpace, name: str, start: object) -> list[Floats]:
-    with located(f"start {brief(name)}"):
-        return starting_tables(space, start)

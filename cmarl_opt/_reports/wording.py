@@ -22,7 +22,7 @@ FEASIBILITY = {
     False: "infeasible",
     None: "too near a limit to tell if it is feasible",
 }
-_RESTRICTIONS = {
+RESTRICTIONS = {
     "local": "each sees only its observation",
     "shared": "all play the same policy",
     "stationary": "none sees the time",
@@ -41,7 +41,7 @@ def class_sentence(policies: Sequence[str], horizon: int | None) -> str:
     if not policies:
         kind = "policies that may depend on the step" if horizon else "stationary policies"
         return f"The optimum is over {kind}, with agents that randomise independently."
-    meanings = ", ".join(_RESTRICTIONS[word] for word in policies)
+    meanings = ", ".join(RESTRICTIONS[word] for word in policies)
     timing = " They may depend on the step." if horizon else " They are stationary."
     return (
         f"The optimum and the dual are over {class_name(policies, horizon)}: the agents act "

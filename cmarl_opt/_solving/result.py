@@ -45,9 +45,12 @@ class Verified(Reportable):
     @property
     def gap(self) -> Interval | None:
         """dual − optimum; None where both are −inf, or may be."""
-        if self.optimum.upper > -math.inf and self.dual.upper > -math.inf:
-            return excess(self.dual, self.optimum)
-        return Interval(math.inf, math.inf) if self.dual.lower > -math.inf else None
+        dual, optimum = self.dual, self.optimum
+        if self.infeasible:
+            return Interval(math.inf, math.inf) if dual.lower > -math.inf else None
+        least = dual.lower - optimum.upper if dual.lower > optimum.upper else ZERO
+        bounded = optimum.lower > -math.inf and dual.upper < math.inf
+        return Interval(least, dual.upper - optimum.lower if bounded else math.inf)
 
     @property
     def no_gap(self) -> str:
@@ -171,16 +174,6 @@ class Result(Verified):
             remedies.append(f"a wider tolerance (these bounds meet {wide})")
         if remedies:
             yield f"What would help: {', or '.join(remedies)}."
-
-
-def excess(high: Interval, low: Interval) -> Interval:
-    """high − low, for two quantities of which `high` is known to be no less. Uppers are finite."""
-    unbounded = isinstance(low.lower, float) or isinstance(high.upper, float)
-    known = isinstance(high.lower, Fraction) and isinstance(low.upper, Fraction)
-    return Interval(
-        max(high.lower - low.upper, ZERO) if known else ZERO,
-        math.inf if unbounded else high.upper - low.lower,
-    )
 
 
 def standing(claim: Interval | None) -> str:

@@ -15,17 +15,17 @@ from cmarl_opt._formats.files import PathLike
 from cmarl_opt._formats.storage import GameSource, as_space, short_name
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy_class import Policies, PolicyClass
-from cmarl_opt._reports.blocks import Block, Reportable
+from cmarl_opt._reports.blocks import Block
 from cmarl_opt._reports.wording import class_sentence
 
-from . import tables
 from .jobs import Done, Job, Outcome
 from .shelf import Slot, writable_folder
+from .tables import Labelled, Medium, Study
 from .workers import Workers
 
 
 @dataclass(frozen=True, repr=False)
-class Batch(Reportable):
+class Batch(Study):
     games: dict[str, Outcome]
     """By name, in the order given."""
     policies: tuple[str, ...]
@@ -34,16 +34,12 @@ class Batch(Reportable):
         games = [{"name": name} | o.to_json() for name, o in self.games.items()]
         return {"policies": list(self.policies), "games": games}
 
-    def to_csv(self) -> str:
-        return tables.as_csv("game", self.games.items())
-
-    def to_latex(self) -> str:
-        """A `tabular` that needs the booktabs package."""
-        return tables.as_latex("game", self.games.items())
+    def labelled(self, medium: Medium) -> Labelled:
+        return "game", list(self.games.items())
 
     def blocks(self) -> Iterator[Block]:
         counts = Counter(outcome.status for outcome in self.games.values())
-        yield from tables.blocks("game", self.games.items())
+        yield from super().blocks()
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         timed = " In a game with a horizon they may instead depend on the step."
         yield f"{tally}. {class_sentence(self.policies, None)}" + timed * (

@@ -10,24 +10,17 @@ from cmarl_opt._base.options import callback_option, seconds_option, tolerance_o
 from cmarl_opt._formats.files import PathLike
 from cmarl_opt._formats.storage import GameSource, as_game
 from cmarl_opt._model.game import Game
-from cmarl_opt._reports.blocks import Block, Reportable
-from cmarl_opt._reports.wording import game_summary
+from cmarl_opt._reports.blocks import Block
+from cmarl_opt._reports.wording import RESTRICTIONS, game_summary
 
-from . import tables
 from .climb import Climb, Words, suitable_classes
 from .jobs import Outcome
 from .shelf import writable_folder
-
-_MEANINGS = {
-    "local": "`local` agents see only their own observation",
-    "shared": "`shared` ones all play the same policy",
-    "stationary": "`stationary` ones do not see the step",
-    "deterministic": "`deterministic` ones never randomise",
-}
+from .tables import Labelled, Medium, Study
 
 
 @dataclass(frozen=True, repr=False)
-class Ladder(Reportable):
+class Ladder(Study):
     game: Game
     correlated: Outcome
     """The best that agents with a shared coin can do. It is the dual of the default class."""
@@ -39,7 +32,7 @@ class Ladder(Reportable):
     """For each class that was searched in time."""
     left_out: dict[Words, str]
     """The classes that this game cannot have, and why."""
-    unsaved: tuple[str, ...] = ()
+    unsaved: tuple[str, ...]
     """Why any certificate could not be written."""
 
     def to_json(self) -> dict[str, Any]:
@@ -55,22 +48,16 @@ class Ladder(Reportable):
             "left_out": [{"policies": list(w), "reason": why} for w, why in self.left_out.items()],
         }
 
-    def to_csv(self) -> str:
-        return tables.as_csv("policies", self.rows(","))
-
-    def to_latex(self) -> str:
-        """A `tabular` that needs the booktabs package."""
-        return tables.as_latex("policies", self.rows())
-
-    def rows(self, separator: str = ", ") -> list[tuple[str, Outcome]]:
-        """The table's rows, by name."""
-        named = [(row_name(w, separator), row) for w, row in self.classes.items()]
-        return [("correlated", self.correlated), *named]
+    def labelled(self, medium: Medium) -> Labelled:
+        separator = "," if medium == "csv" else ", "
+        named = [(row_name(words, separator), row) for words, row in self.classes.items()]
+        return "policies", [("correlated", self.correlated), *named]
 
     def blocks(self) -> Iterator[Block]:
         yield f"{game_summary(self.game)}."
-        yield from tables.blocks("policies", self.rows())
-        used = [text for word, text in _MEANINGS.items() if any(word in w for w in self.classes)]
+        yield from super().blocks()
+        words_used = set().union(*self.classes)
+        used = [f"with `{w}` {text}" for w, text in RESTRICTIONS.items() if w in words_used]
         yield (
             "`correlated` agents share a coin. In the other rows they act independently, on the "
             f"whole state unless a word says less: {', '.join(used)}. A row's dual is the best "

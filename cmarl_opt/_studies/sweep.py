@@ -16,19 +16,19 @@ from cmarl_opt._deriving.derive import constraint_index, with_limit
 from cmarl_opt._formats.storage import GameSource, as_space
 from cmarl_opt._model.game import Constraint, Game
 from cmarl_opt._model.policy_class import Policies, PolicySpace
-from cmarl_opt._reports.blocks import Block, Reportable
+from cmarl_opt._reports.blocks import Block
 from cmarl_opt._reports.wording import class_sentence, game_summary
 from cmarl_opt._solving.dual import signal_extremes
 
-from . import tables
 from .jobs import Job, Outcome
+from .tables import Labelled, Medium, Study
 from .workers import Workers
 
 MAX_POINTS = 100_000
 
 
 @dataclass(frozen=True, repr=False)
-class Sweep(Reportable):
+class Sweep(Study):
     game: Game
     constraint: Constraint
     points: dict[Fraction, Outcome]
@@ -44,20 +44,14 @@ class Sweep(Reportable):
             "points": points,
         }
 
-    def to_csv(self) -> str:
-        return tables.as_csv("limit", self.points.items())
-
-    def to_latex(self) -> str:
-        """A `tabular` that needs the booktabs package."""
-        return tables.as_latex(self._heading, self.points.items())
-
-    @property
-    def _heading(self) -> str:
-        return f"{self.constraint.name} {self.constraint.sense.replace('_', ' ')}"
+    def labelled(self, medium: Medium) -> Labelled:
+        heading = f"{self.constraint.name} {self.constraint.sense.replace('_', ' ')}"
+        rows = [(_label(x) if medium == "text" else x, row) for x, row in self.points.items()]
+        return "limit" if medium == "csv" else heading, rows
 
     def blocks(self) -> Iterator[Block]:
         yield f"{game_summary(self.game)}."
-        yield from tables.blocks(self._heading, ((_label(x), o) for x, o in self.points.items()))
+        yield from super().blocks()
         yield class_sentence(self.policies, self.game.horizon)
 
 
