@@ -1,7 +1,8 @@
 """Small, awkward games for `stress.py`, with exact values that owe nothing to the package."""
 
+import math
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, product
@@ -12,6 +13,7 @@ import cmarl_opt
 
 DISCOUNTS = ("0", "0.3", "0.5", "0.9", "0.99", "0.9999")
 SHAPES = ((2,), (3,), (2, 2), (2, 2), (2, 2), (2, 3), (3, 3), (2, 2, 2))
+MANY_ACTIONS = ((17,), (12, 2), (8, 8), (16, 16))
 
 Vector = list[Fraction]
 Rows = dict[Hashable, Vector]
@@ -32,20 +34,33 @@ class Case:
     discount: Fraction
     horizon: int | None
     labels: list[list[str]]  # [agent][state]
+    state_names: list[int]
+    action_names: dict[int, list[int]]  # by the number of actions
     words: tuple[str, ...]
 
     def game(self) -> cmarl_opt.Game:
         senses = {1: cmarl_opt.at_least, -1: cmarl_opt.at_most}
         constraints = zip(self.signs, self.limits, self.signals[1:], strict=True)
-        return cmarl_opt.from_arrays(
-            self.transitions,
-            self.signals[0],
-            layout="SAS",
-            actions=self.shape,
+        actions = [self.action_names[count] for count in self.shape]
+        states = {name: s for s, name in enumerate(self.state_names)}
+        joints = {joint: j for j, joint in enumerate(product(*actions))}
+
+        def reading(table: list[Any]) -> Callable[[Any, Any], Any]:
+            return lambda state, joint: table[states[state]][joints[joint]]
+
+        moves = reading(self.transitions)
+        return cmarl_opt.from_functions(
+            states=self.state_names,
+            actions={f"agent{m}": own for m, own in enumerate(actions)},
+            transition=lambda *cell: dict(zip(states, moves(*cell), strict=True)),
+            reward=reading(self.signals[0]),
             discount=self.discount,
-            initial=self.initial,
-            constraints=[senses[sign](limit, table) for sign, limit, table in constraints],
-            observations=self.labels,
+            initial=dict(zip(states, self.initial, strict=True)),
+            constraints=[
+                senses[sign](limit, reading(table), name=f"c{k}")
+                for k, (sign, limit, table) in enumerate(constraints)
+            ],
+            observations={f"agent{m}": own for m, own in enumerate(self.labels)},
             horizon=self.horizon,
         )
 
@@ -69,10 +84,35 @@ class Case:
         ]
         return tables if self.horizon else [table[0] for table in tables]
 
+    def spellings(self, rows: Rows) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """A policy in each way that a user may give it, with the options that say which."""
+        by_state: Any = self.tables(rows)
+        yield by_state, {"per": "state"}
+        if self.horizon:
+            return
+        places = {"state": [self.state_names] * len(self.shape)}
+        if "local" in self.words:
+            places["observation"] = [list(map(_as_typed, own)) for own in self.labels]
+        for per, keys in places.items():
+            named = [
+                {
+                    key: dict(zip(self.action_names[len(row)], row, strict=True))
+                    for key, row in zip(own, table, strict=True)
+                }
+                for own, table in zip(keys, by_state, strict=True)
+            ]
+            yield named, {"per": per}
+            if all(1 in row for row in rows.values()):
+                played = [
+                    {key: str(max(row, key=row.__getitem__)) for key, row in own.items()}
+                    for own in named
+                ]
+                yield played, {"per": per, "kind": "actions"}
+
     def deterministic(self, rows: Rows, agent: int | None = None) -> list[Rows] | None:
         """Every way to make all rows single actions, or those of one agent; None if too many."""
         own = {self.row(*p): self.shape[p[0]] for p in self.places() if agent in (None, p[0])}
-        if prod(own.values()) > 256:
+        if prod(own.values()) > 300:
             return None
         actions = [[[Fraction(a == b) for b in range(n)] for a in range(n)] for n in own.values()]
         return [rows | dict(zip(own, choice, strict=True)) for choice in product(*actions)]
@@ -109,9 +149,28 @@ class Case:
         }
         return most if replace(self, signals=[ordinary]).values(uniform)[0] else Fraction(1)
 
-    def is_feasible(self, values: Vector) -> bool:
+    def slacks(self, values: Vector) -> Vector:
         constraints = zip(self.signs, self.limits, values[1:], strict=True)
-        return all(sign * (value - limit) >= 0 for sign, limit, value in constraints)
+        return [sign * (value - limit) for sign, limit, value in constraints]
+
+    def best(self, policies: Iterable[Rows]) -> Fraction | float:
+        """The greatest value among those of the policies that are feasible."""
+        values = map(self.values, policies)
+        return max((v[0] for v in values if min(self.slacks(v)) >= 0), default=-math.inf)
+
+    def rows_of(self, policy: Any) -> Rows | None:
+        """A policy from the package as the rows of the class, or None if it is not in the class."""
+        rows: Rows = {}
+        for m, t, s in self.places():
+            row = list(policy[m][t][s] if self.horizon else policy[m][s])
+            randomises = "deterministic" in self.words and 1 not in row
+            if randomises or rows.setdefault(self.row(m, t, s), row) != row:
+                return None
+        return rows
+
+
+def _as_typed(label: str) -> Any:
+    return label if label.isalpha() else int(label)
 
 
 def dot(left: Vector, right: Vector) -> Fraction:
@@ -149,6 +208,20 @@ def signal(
     ]
 
 
+def names(draw: random.Random, count: int) -> list[int]:
+    """Whole numbers that look like indices, and often are not."""
+    first = draw.choice([0, 0, 1, -1])
+    numbers = list(range(first, first + count))
+    return draw.sample(numbers, count) if draw.random() < 0.7 else numbers
+
+
+def labels(draw: random.Random, states: int) -> list[str]:
+    if draw.random() < 0.3:  # as many as there are states
+        return list(map(str, names(draw, states)))
+    alphabet = draw.choice(["ab", "01"])
+    return [draw.choice(alphabet) for _ in range(states)]
+
+
 def awkward_case(seed: int) -> tuple[Case, Rows]:
     """A game and a class, and the policy of that class from whose values the limits are set."""
     draw = random.Random(seed)
@@ -157,6 +230,9 @@ def awkward_case(seed: int) -> tuple[Case, Rows]:
     words = tuple(word for word in possible if seed % 2 and draw.random() < 0.5)
     shape = draw.choice([s for s in SHAPES if "shared" not in words or len(set(s)) == 1])
     states = draw.randint(1, 3 if words or horizon else 5)
+    if draw.random() < 0.1:
+        shape = draw.choice([s for s in MANY_ACTIONS if "shared" not in words or len(set(s)) == 1])
+        states = draw.randint(1, 2)
     transitions = [
         [distribution(draw, states, draw.randint(1, 3)) for _ in range(prod(shape))]
         for _ in range(states)
@@ -178,7 +254,9 @@ def awkward_case(seed: int) -> tuple[Case, Rows]:
         initial=distribution(draw, states, draw.choice([1, states])),
         discount=Fraction(draw.choice(DISCOUNTS + ("1",) * 6 * bool(horizon))),
         horizon=horizon,
-        labels=[[draw.choice("ab") for _ in range(states)] for _ in shape],
+        labels=[labels(draw, states) for _ in shape],
+        state_names=names(draw, states),
+        action_names={count: names(draw, count) for count in shape},
         words=words,
     )
 

@@ -7,29 +7,37 @@ The games have ties, sparse rewards, limits set exactly at a policy's value, uni
 some have one huge penalty that nobody need collect. Even seeds use the default class, and odd seeds
 draw one of all the classes.
 
-The exit code is 1 after any crash, rejected certificate, contradiction or false finding, or if
+Names are whole numbers in another order, some agents have as many labels as there are states, and a
+tenth of the games have many actions. Each game is solved and audited once with time enough, and
+again under limits that fall anywhere within that time. `sentences.py` checks what the reports say.
+
+The exit code is 1 after any crash, rejected certificate, contradiction or false sentence, or if
 fewer than 99% of the games in the default class settle.
 """
 
 import argparse
 import json
-import math
 import os
+import random
 import sys
 import time
+import traceback
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import as_completed
-from fractions import Fraction
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import loky
-from awkward import Case, Rows, awkward_case
+from awkward import Case, Rows, awkward_case, dot
+from sentences import AuditTruth, Truth, agree, false_in_audit, false_in_result
 
 import cmarl_opt
+from cmarl_opt import Interval
 
 SETTLED = ("exact", "optimal", "infeasible")
+HURRIED_RUNS = 3
 
 
 class Trial(NamedTuple):
@@ -40,108 +48,119 @@ class Trial(NamedTuple):
     faults: list[str]
 
 
-def best(case: Case, policies: Iterable[Rows]) -> Fraction | float:
-    """The greatest value among those of the policies that are feasible."""
-    values = map(case.values, policies)
-    return max((v[0] for v in values if case.is_feasible(v)), default=-math.inf)
-
-
-def rows_of(case: Case, policy: Any) -> Rows | None:
-    """A policy from the package as the rows of the class, or None if it is not in the class."""
-    rows: Rows = {}
-    for m, t, s in case.places():
-        row = list(policy[m][t][s] if case.horizon else policy[m][s])
-        randomises = "deterministic" in case.words and 1 not in row
-        if randomises or rows.setdefault(case.row(m, t, s), row) != row:
-            return None
-    return rows
-
-
-def contradictions(case: Case, result: cmarl_opt.Result, known: Rows) -> Iterator[str]:
+def truth_of(case: Case, result: cmarl_opt.Result, known: Rows) -> Truth:
+    """By brute force where the class is finite. Elsewhere a proved bound stands in."""
     listed = case.deterministic(known)
-    reached = best(case, [known, *(listed or [])])
-    if reached > result.optimum.upper:
-        yield "a feasible policy beats the upper bound"
-    if listed and "deterministic" in case.words and reached < result.optimum.lower:
-        yield "no deterministic policy reaches the lower bound"
+    found = result.policy and case.rows_of(result.policy)
+    reached = case.best([known, *(listed or []), *([found] if found else [])])
+    all_tried = listed and "deterministic" in case.words
+    optimum = Interval(reached, reached if all_tried else result.optimum.upper)
+    return Truth(case, optimum, result.dual, list(map(case.values, listed or [])))
+
+
+def contradictions(truth: Truth, result: cmarl_opt.Result, seconds: float) -> Iterator[str]:
+    case = truth.case
+    checked = cmarl_opt.verify(json.loads(json.dumps(result.certificate)), game=result.game)
+    if (checked.optimum, checked.dual) != (result.optimum, result.dual):
+        yield "the saved certificate proves something else"
+    if not agree(result.optimum, truth.optimum) or not agree(result.dual, truth.dual):
+        yield "an interval misses the truth"
     if result.policy is not None:
-        rows = rows_of(case, result.policy)
-        if rows is None or best(case, [rows]) < result.optimum.lower:
+        rows = case.rows_of(result.policy)
+        if rows is None or case.best([rows]) < result.optimum.lower:
             yield "the policy is outside the class, infeasible or below the lower bound"
-    if max(reached, result.optimum.lower) > result.dual.upper:
+    if truth.optimum.lower > result.dual.upper:
         yield "the optimum is above the dual"
-    if case.words and result.dual.lower > cmarl_opt.minimise_dual(result.game).value.upper:
-        yield "the class's dual is above the dual of all policies"
+    if result.multipliers and any(
+        values[0] + dot(list(result.multipliers), case.slacks(values)) > result.dual.upper
+        for values in truth.listed
+    ):
+        yield "the dual function at the multipliers is above the dual"
+    yield from false_in_result(truth, result, cmarl_opt.explain(result, time_limit=seconds))
 
 
-def false_findings(
-    case: Case, result: cmarl_opt.Result, rows: Rows, true_claim: bool, seconds: float
+def misreadings(case: Case, game: cmarl_opt.Game, rows: Rows) -> Iterator[str]:
+    """A policy that does not say what its rows are for may be refused, but never misread."""
+    value = case.values(rows)[0]
+    for policy, options in case.spellings(rows):
+        for given in (options, options | {"per": None}):
+            try:
+                if value not in cmarl_opt.evaluate(game, policy, **given).bounds:
+                    yield f"a policy is misread, given {given} where it is {options}"
+            except cmarl_opt.InputError as error:
+                if given["per"] or "per=" not in str(error):
+                    yield f"a policy is refused, given {given}: {error}"
+
+
+def false_audits(
+    truth: Truth, game: cmarl_opt.Game, rows: Rows, draw: random.Random, seconds: float
 ) -> Iterator[str]:
     """Audit a policy of the class, with a claimed value that is exact or is off by a hundredth."""
-    values = case.values(rows)
-    value, feasible = values[0], case.is_feasible(values)
-    size = max(abs(value), case.stake())
-    audit = cmarl_opt.audit(
-        result.game,
-        case.tables(rows),
-        policies=case.words,
-        per="state",
-        claimed_value=value if true_claim else value + size / 100,
-        time_limit=seconds,
-    )
-    if value not in audit.evaluation.bounds:
-        yield "the value is wrong"
-    if audit.evaluation.decided and audit.feasible != feasible:
-        yield "feasibility is wrong"
-    if audit.suboptimality.upper + value < result.optimum.lower:
-        yield "the suboptimality is too small"
-    if audit.suboptimality.lower + value > result.optimum.upper:
-        yield "the suboptimality is too large"
-
-    alone = []  # What each agent is known to reach by itself.
-    for m, gain in enumerate(audit.gains):
+    case, values = truth.case, truth.case.values(rows)
+    alone = []  # What each agent can reach by itself.
+    for m in range(len(case.shape) if "shared" not in case.words or len(case.shape) == 1 else 0):
         listed = case.deterministic(rows, m)
-        alone.append(best(case, [rows, *(listed or [])]))
+        reached = case.best([rows, *(listed or [])])
         all_tried = listed and "deterministic" in case.words
-        if alone[m] > value + gain.upper or (all_tried and alone[m] < value + gain.lower):
-            yield f"the gain of agent {m} is wrong"
+        alone.append(Interval(reached, reached if all_tried else truth.optimum.upper))
+    size = max(abs(values[0]), case.stake())
+    claim = values[0] + draw.choice([0, 1, -1]) * size / 100
+    multipliers = [draw.choice([0, 1]) * case.units[0] / unit for unit in case.units[1:]]
+    facts = AuditTruth(truth, values, alone, claim, multipliers, size / 10**6)
+    for _ in range(2):
+        start = time.perf_counter()
+        audit = cmarl_opt.audit(
+            game,
+            case.tables(rows),
+            policies=case.words,
+            per="state",
+            claimed_value=claim,
+            multipliers=multipliers,
+            time_limit=seconds,
+        )
+        yield from false_in_audit(facts, audit)
+        seconds = draw.random() * (time.perf_counter() - start)
 
-    can_improve = result.optimum.upper > (value if feasible else -math.inf)
-    nobody_repairs = feasible or all(reached == -math.inf for reached in alone)
-    for finding in audit.findings:
-        true = {
-            "optimal": feasible and result.optimum.lower <= value + size / 10**6,
-            "infeasible": not feasible,
-            "above optimum": not feasible and value > result.optimum.lower,
-            "improvable": can_improve,
-            "suboptimal": can_improve,
-            "stuck": can_improve
-            and nobody_repairs
-            and max(alone, default=-math.inf) < result.optimum.upper,
-            "claim": ("agrees" in finding.message) == true_claim,
-            "undecided": True,
-        }
-        if not true.get(finding.kind):
-            yield f"false finding: {finding.message}"
+
+def false_rungs(case: Case, game: cmarl_opt.Game, known: Rows, seconds: float) -> Iterator[str]:
+    """Hold each deterministic row of a hurried ladder against enumeration."""
+    for words, row in cmarl_opt.ladder(game, time_limit=seconds).classes.items():
+        other = replace(case, words=words)
+        listed = other.deterministic({}) if "deterministic" in words else None
+        if listed and row.optimum and other.best(listed) not in row.optimum:
+            yield f"the ladder's row {words} misses the truth"
+        if row.optimum and set(words) == set(case.words) and case.best([known]) > row.optimum.upper:
+            yield f"a feasible policy beats the ladder's row {words}"
+
+
+def faults_of(
+    case: Case, known: Rows, result: cmarl_opt.Result, seed: int, seconds: float
+) -> Iterator[str]:
+    draw, game, truth = random.Random(seed), result.game, truth_of(case, result, known)
+    yield from contradictions(truth, result, seconds)
+    if case.words and result.dual.lower > cmarl_opt.minimise_dual(game).value.upper:
+        yield "the class's dual is above the dual of all policies"
+    for _ in range(HURRIED_RUNS):
+        limit = draw.random() ** 2 * result.seconds
+        hurried = cmarl_opt.solve(game, policies=case.words, time_limit=limit)
+        yield from (f"in {limit:.3f} s, {fault}" for fault in contradictions(truth, hurried, limit))
+    yield from misreadings(case, game, known)
+    for rows in filter(None, [known, result.policy and case.rows_of(result.policy)]):
+        yield from false_audits(truth, game, rows, draw, seconds)
+    if seed % 10 == 1:
+        yield from false_rungs(case, game, known, draw.random() * min(seconds, 2))
 
 
 def trial(seed: int, seconds: float) -> Trial:
     case, known = awkward_case(seed)
     name = ",".join(case.words) or "default"
-    symmetry = None if case.words else True  # Left to itself, it waits for a large tree.
     warnings.filterwarnings("ignore", ".* zero everywhere")
     try:
-        result = cmarl_opt.solve(
-            case.game(), policies=case.words, time_limit=seconds, symmetry=symmetry
-        )
-        cmarl_opt.verify(json.loads(json.dumps(result.certificate)), game=result.game)
-        cmarl_opt.explain(result, time_limit=seconds)
-        faults = list(contradictions(case, result, known))
-        faults += false_findings(case, result, known, seed % 3 == 0, seconds)
-        if found := result.policy and rows_of(case, result.policy):
-            faults += false_findings(case, result, found, seed % 3 != 0, seconds)
+        result = cmarl_opt.solve(case.game(), policies=case.words, time_limit=seconds)
+        faults = list(dict.fromkeys(faults_of(case, known, result, seed, seconds)))
     except Exception as error:
-        return Trial(seed, name, "crash", 0.0, [repr(error)])
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Trial(seed, name, "crash", 0.0, [f"{error!r} in {place.name}, {place.filename}"])
     exact = result.optimum.exact and result.status == "optimal"
     outcome = f"stopped: {result.reason}" if result.reason else "exact" if exact else result.status
     return Trial(seed, name, outcome, result.seconds, faults)
