@@ -11,6 +11,7 @@ from support import small
 
 import cmarl_opt
 from cmarl_opt import generators
+from cmarl_opt._reports.cells import cell_text
 
 GREEDY = {"policies": "shared,deterministic"}
 
@@ -91,3 +92,8 @@ def test_the_dual_function_takes_a_time_limit():
     assert hurried.to_json()["value"]
     assert 2 in cmarl_opt.minimise_dual("example1", time_limit=0).value
     assert Fraction(3, 4) in cmarl_opt.duality_gap("example1", time_limit=0)
+
+
+def test_every_digit_after_the_sign_for_about_is_proved():
+    large = cmarl_opt.Interval(Fraction(760_919_230), Fraction(760_919_240))
+    assert cell_text(large) == "≈7.609192e+8"
