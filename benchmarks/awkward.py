@@ -84,8 +84,13 @@ class Case:
         ]
         return tables if self.horizon else [table[0] for table in tables]
 
-    def spellings(self, rows: Rows) -> Iterator[tuple[Any, dict[str, Any]]]:
-        """A policy in each way that a user may give it, with the options that say which."""
+    def spellings(
+        self, rows: Rows, name: Callable[[Any], Any]
+    ) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """A policy in each way that a user may give it, with the options that say which.
+
+        `name` gives the keys of its dicts.
+        """
         by_state: Any = self.tables(rows)
         yield by_state, {"per": "state"}
         if self.horizon:
@@ -96,7 +101,7 @@ class Case:
         for per, keys in places.items():
             named = [
                 {
-                    key: dict(zip(self.action_names[len(row)], row, strict=True))
+                    name(key): dict(zip(map(name, self.action_names[len(row)]), row, strict=True))
                     for key, row in zip(own, table, strict=True)
                 }
                 for own, table in zip(keys, by_state, strict=True)

@@ -27,6 +27,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import as_completed
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import loky
@@ -80,15 +81,16 @@ def contradictions(truth: Truth, result: cmarl_opt.Result, seconds: float) -> It
 
 
 def misreadings(case: Case, game: cmarl_opt.Game, rows: Rows) -> Iterator[str]:
-    """A policy that does not say what its rows are for may be refused, but never misread."""
+    """A policy with integer keys or with no `per` may be refused, but never misread."""
     value = case.values(rows)[0]
-    for policy, options in case.spellings(rows):
-        for given in (options, options | {"per": None}):
+    for name, say_per in product([str, lambda key: key], [True, False]):
+        for policy, options in case.spellings(rows, name):
+            given = options if say_per else options | {"per": None}
             try:
                 if value not in cmarl_opt.evaluate(game, policy, **given).bounds:
                     yield f"a policy is misread, given {given} where it is {options}"
             except cmarl_opt.InputError as error:
-                if given["per"] or "per=" not in str(error):
+                if (say_per and name is str) or "say which" not in str(error):
                     yield f"a policy is refused, given {given}: {error}"
 
 

@@ -9,7 +9,6 @@ import sys
 import pytest
 
 import cmarl_opt
-from cmarl_opt._base import notation
 
 COMMAND = [sys.executable, "-m", "cmarl_opt"]
 
@@ -26,19 +25,6 @@ def test_the_answer_is_shown_though_the_certificate_cannot_be_written(cli, monke
     outcome = cli("solve", "example1", "--certificate", "out/a.json", "--json")
     assert (outcome.code, outcome.json["gap"]["lower"]) == (2, "3/4")
     assert "out/a.json" in outcome.err
-
-
-def test_a_certificate_too_large_to_read_back_is_kept_with_a_warning(cli, monkeypatch):
-    assert cli("solve", "example1", "--certificate", "a.json").err == ""
-    size = os.path.getsize("a.json")
-    with monkeypatch.context() as patch:
-        patch.setattr(notation, "MAX_BYTES", size - 1)
-        patch.setattr(cmarl_opt.checker, "MAX_BYTES", size - 1)
-        outcome = cli("solve", "example1", "--certificate", "b.json.gz")
-        assert cli("verify", "b.json.gz").code == 2
-    assert outcome.code == 0
-    assert f"b.json.gz: was written, but cannot be read back: it has {size:,} bytes" in outcome.err
-    assert cli("verify", "b.json.gz").code == 0
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")

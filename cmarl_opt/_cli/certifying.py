@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 import cmarl_opt
 from cmarl_opt._base.budget import Stop
+from cmarl_opt._formats.storage import as_game
 from cmarl_opt._reports.blocks import Block, Reportable
 
 from . import options, terminal
@@ -40,13 +41,8 @@ def solve(
         Path | None, Option(metavar="POLICY", help="A policy for the search to improve on.")
     ] = None,
     symmetry: Annotated[
-        bool | None,
-        Option(
-            "--symmetry/--no-symmetry",
-            show_default=False,
-            help="Search interchangeable agents in one order only. Default: in large trees.",
-        ),
-    ] = None,
+        bool, Option(help="Search interchangeable agents in one order only.")
+    ] = True,
     certificate: Annotated[
         Path | None, Option(metavar="FILE", help="Write the proof as .json or .json.gz.")
     ] = None,
@@ -55,7 +51,7 @@ def solve(
 ) -> None:
     """Prove the optimum, the dual and the duality gap."""
     terminal.check_outputs([game, start], certificate)
-    loaded = cmarl_opt.load(game)
+    loaded = as_game(game, policies)
     with terminal.search_progress() as progress:
         result = cmarl_opt.solve(
             loaded,
@@ -127,7 +123,7 @@ def qcqp(
     terminal.check_outputs([game], write)
     if not run and (as_json or not write):
         raise cmarl_opt.InputError("--no-solve needs --write, and has no JSON to print")
-    loaded = cmarl_opt.load(game)
+    loaded = as_game(game, policies)
     if write:
         cmarl_opt.write_qcqp(cmarl_opt.qcqp_model(loaded, form=form, policies=policies), write)
     if not run:

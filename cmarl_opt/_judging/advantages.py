@@ -25,7 +25,8 @@ from cmarl_opt._base.budget import Budget, Stopped
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.limits import check_limit
 from cmarl_opt._base.numbers import ZERO
-from cmarl_opt._formats.policy_reader import read_product
+from cmarl_opt._formats.policy_layout import Per
+from cmarl_opt._formats.policy_reader import Kind, PolicyReader, read_product
 from cmarl_opt._formats.storage import GameSource, as_game
 from cmarl_opt._model.chain import Chain, next_points, signal_at
 from cmarl_opt._model.floats import FloatGame, float_game
@@ -71,10 +72,17 @@ class AdvantageGap:
         return self.bounds.to_json() | {"policy": self.policy.to_json()} | place
 
 
-def advantages(game: GameSource, policy: object) -> Advantages:
+def advantages(
+    game: GameSource,
+    policy: object,
+    *,
+    kind: Kind = "probabilities",
+    per: Per | None = None,
+    default_action: Any = None,
+) -> Advantages:
     """The global and local advantage functions of a policy, given as for `audit`."""
-    game = as_game(game)
-    exact = read_product(PolicySpace(game), policy)
+    space = PolicySpace(game := as_game(game))
+    exact = read_product(space, PolicyReader(space, kind, per, default_action).read(policy))
     values = Chain(game, exact, everywhere=True).state_values()
     plays = list(zip(*exact, strict=True))  # [point][agent]
     joint, local = [], []
