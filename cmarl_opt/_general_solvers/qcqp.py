@@ -21,6 +21,7 @@ from cmarl_opt._base.options import non_negative, seconds_option
 from cmarl_opt._formats.policy_reader import read_product
 from cmarl_opt._formats.storage import GameSource, as_space, save
 from cmarl_opt._model.evaluation import Evaluation
+from cmarl_opt._model.floats import float_game
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy import ByState, Policy, presented
 from cmarl_opt._model.policy_class import Policies, PolicySpace
@@ -34,7 +35,7 @@ from cmarl_opt._reports.wording import (
 )
 
 from .supervised import supervised
-from .tables import Form, SolverTables, check_form
+from .tables import Form, check_form
 
 _CHILD = [sys.executable, "-P", "-m", "cmarl_opt._general_solvers.qcqp_child"]
 _SECONDS_TO_LOAD = 600.0
@@ -120,7 +121,7 @@ def solved_qcqp(
 ) -> QcqpResult:
     """`qcqp`, for a job with its own budget. It ends soon after the budget is interrupted."""
     check_form(form)
-    SolverTables.of(space.game)  # Refuses numbers that no solver could take.
+    float_game(space.game, space.points)  # Refuses numbers that no solver could take.
     job = {"solver": str(solver), "form": form, "policies": space.words, "gap": gap}
     answer = _answer(space.game, job, budget)
     if answer["status"] == "unavailable":

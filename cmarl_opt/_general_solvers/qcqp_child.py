@@ -21,7 +21,7 @@ from cmarl_opt._formats.storage import load
 from cmarl_opt._model.policy_class import PolicySpace
 
 from .qcqp_model import built_model, solved_policy
-from .tables import Form, SolverTables
+from .tables import Form
 
 
 class _Solver(NamedTuple):
@@ -77,10 +77,9 @@ def answer(
     if known.local and space.policy_class.deterministic:
         return {"status": "takes no binary variables, which a deterministic class needs"}
 
-    view = SolverTables.of(space.game)
     (folder / "started").touch()
     start = time.perf_counter()
-    model = built_model(space, form, view)
+    model = built_model(space, form, space.points)
     if known.needs_inequalities:
         # Summed over a point, these rows have equal sides anyway, so inequalities say the same.
         for row in [*model.product.values(), *getattr(model, "plays", {}).values()]:

@@ -22,14 +22,15 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from cmarl_opt._base.arrays import Floats
+from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.options import path_option
 from cmarl_opt._formats.files import PathLike, replacing
 from cmarl_opt._formats.storage import GameSource, as_space
+from cmarl_opt._model.floats import float_game
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 
-from .tables import Form, SolverTables, as_distributions, check_form
+from .tables import Form, as_distributions, check_form
 
 _ENDINGS = (".lp", ".nl", ".gms", ".bar")
 
@@ -44,13 +45,12 @@ def qcqp_model(game: GameSource, *, form: Form = "occupation", policies: Policie
     """
     space = as_space(game, policies)
     check_form(form)
-    return built_model(
-        space, form, SolverTables.of(space.game, every_state=not space.game.episodic)
-    )
+    every_state = np.arange(len(space.game.states))
+    return built_model(space, form, space.points if space.game.episodic else every_state)
 
 
-def built_model(space: PolicySpace, form: Form, view: SolverTables) -> Any:
-    _, reached, tables = view
+def built_model(space: PolicySpace, form: Form, reached: Ints) -> Any:
+    tables = float_game(space.game, reached)
     points, joints, total = reached.tolist(), space.game.joint_count, tables.total_discount
     columns = np.flatnonzero(tables.available).tolist()
     cells = {column: (points[column // joints], column % joints) for column in columns}

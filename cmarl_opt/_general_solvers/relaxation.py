@@ -16,12 +16,13 @@ from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.numbers import decimal_text
 from cmarl_opt._base.options import seconds_option
 from cmarl_opt._formats.storage import GameSource, as_game
+from cmarl_opt._model.floats import float_game
 from cmarl_opt._model.game import Game
 from cmarl_opt._reports.blocks import Block, Reportable, Table
 from cmarl_opt._reports.wording import joint_names, limit_text, listed, policy_blocks, sum_name
 
 from .programme import Unresolved, confirmed_optimum
-from .tables import SolverTables, as_distributions
+from .tables import as_distributions
 
 _CORRELATED = 1e-9
 
@@ -81,19 +82,19 @@ def relax(game: GameSource, *, time_limit: float | None = None) -> Relaxation:
     """Solve the LP relaxation. HiGHS's answer is given only if it holds up in floating point."""
     budget, game = Budget(seconds_option(time_limit)), as_game(game)
     try:
-        view = SolverTables.of(game)
-        optimum = confirmed_optimum(view.tables, budget)
+        tables = float_game(game, points := game.reachable_points)
+        optimum = confirmed_optimum(tables, budget)
     except (InputError, Unresolved) as error:
         return Relaxation(game, "unresolved", reason=str(error))
     if optimum is None:
         return Relaxation(game, "infeasible")
 
-    tables, occupation = view.tables, optimum.occupation
-    policy = tables.conditional(occupation)
+    policy = tables.conditional(optimum.occupation)
     independent = tables.joint(tables.marginals(policy))
-    errors = occupation.sum(axis=1) * np.abs(policy - independent).sum(axis=1)
-    correlated = np.unique(view.points[errors > _CORRELATED] % len(game.states))
-    occupation = view.everywhere(occupation)
+    errors = optimum.occupation.sum(axis=1) * np.abs(policy - independent).sum(axis=1)
+    correlated = np.unique(points[errors > _CORRELATED] % len(game.states))
+    occupation = np.zeros((game.point_count, game.joint_count))
+    occupation[points] = optimum.occupation
     available = np.tile(game.transitions.available, game.step_count).reshape(occupation.shape)
     shape = (*game.point_shape, game.joint_count)
     return Relaxation(
