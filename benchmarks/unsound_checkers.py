@@ -47,7 +47,7 @@ FAULTS = [
     dropped(4, "a leaf may be missing", "not pending"),
     dropped(4, "a cut may lie outside its box", "lo[action] <= ceiling"),
     Fault(4, "only the first leaves are checked", "while batch :=", "if batch :="),
-    Fault(4, "both subtrees get the first side", "len(lowered), second)", "len(lowered), first)"),
+    Fault(4, "both subtrees get the first side", "(len(trail), second,", "(len(trail), first,"),
     dropped(5, "multipliers may be negative", "all(numerator >= 0"),
     Fault(5, "e counts once", "own_base + T * e", "own_base + e"),
     Fault(5, "a horizon is a step short", "Fraction(self.horizon)", "Fraction(self.horizon - 1)"),
@@ -72,7 +72,12 @@ FAULTS = [
     ),
     Fault(5, "a corner is missed", "return sorted(vertices)", "return sorted(vertices)[:2]"),
     Fault(5, "the knapsack takes the worst first", "rooms), reverse=True)", "rooms))"),
-    Fault(5, "leaves side by side overflow", "size * self.peak", "size // 4"),
+    Fault(
+        5,
+        "leaves side by side overflow",
+        "size * max([table.peak for table in policies.tables])",
+        "size // 4",
+    ),
     Fault(5, "one leaf's bar holds for all", "|= digits.half << shift", "|= halves"),
     Fault(5, "an action at lo = 0 is never played", "box.lo if full else box.hi", "box.lo"),
     Fault(5, "only one leaf is looked into", "while negative:", "if negative:"),
@@ -148,13 +153,16 @@ FAULTS = [
     Fault(14, "the unit may be negative", "require(unit > 0", "require(unit"),
     Fault(14, "the last lowered point is unchecked", "for x in points:", "for x in points[:-1]:"),
     Fault(14, "values leak into the sibling", "u[x] = old\n", "pass\n"),
-    Fault(
-        14, "ρ·u leaks into the sibling", "(before, self.start, self.e) =", "(before, _, self.e) ="
-    ),
-    Fault(14, "a bar leaks into the sibling", "row, earlier, barred[row] =", "row, earlier, _ ="),
+    Fault(14, "ρ·u leaks into the sibling", "(self.start, self.e) =", "(_, self.e) ="),
+    Fault(14, "a bar leaks into the sibling", "self.barred[row] = 0", "pass"),
     Fault(14, "a lowering's e is forgotten", "self.e = e, e_size =", "e, e_size ="),
-    Fault(14, "a leaf forgets e", "+ self.by_e * e", ""),
-    Fault(14, "the allowed actions are found once", "key := rows(barred)", "key := 0"),
+    Fault(14, "a leaf forgets e", "+ per_e * e", ""),
+    Fault(
+        14,
+        "the allowed actions are found once",
+        "allowed.get(pick_rows(barred))",
+        "[*allowed.values(), 0][0]",
+    ),
     Fault(14, "the scan starts with the worst", "itemgetter(0), reverse=True)", "itemgetter(0))"),
     Fault(
         14,
@@ -168,8 +176,8 @@ FAULTS = [
     Fault(15, "a bound may be a fraction", "{*box.lo, *box.hi}", "set()"),
     dropped(15, "leaves may differ in λ", "len(same) == 1"),
     Fault(15, "leaves may differ in w", "same.add(weights)", "same.add(weights[1:])"),
-    Fault(15, "only the innermost split counts", "if depth is None and ", "if "),
-    Fault(15, "the second subtree is free", "len(pending) < depth", "len(pending) <= depth"),
+    Fault(15, "only the innermost split counts", "if same is None and ", "if "),
+    Fault(15, "the second subtree is free", "second, same)", "second, None)"),
 ]
 
 

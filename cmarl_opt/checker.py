@@ -14,6 +14,7 @@ The u terms telescope along a trajectory, so under any policy
 The last term lies between T times the least and T times the greatest mean of d. The first gives a
 policy's lower bound, and the second an upper bound on a whole box of policies.
 
+This is the fast checker. plain_checker.py applies the same rules, and is the one to read first.
 The file has five parts. Rules are numbered as in docs/proof.md.
 
     1. What a certificate is about     the game and the class of policies
@@ -249,7 +250,7 @@ class PolicyClass:
 
     game: Game
     words: tuple[str, ...] = ()
-    version: int = 2
+    version: int = len(CERTIFICATE_FORMATS)
 
     @cached_property
     def tied(self) -> bool:
@@ -390,7 +391,6 @@ class Box(NamedTuple):
 
 Boxes = dict[int, Box]  # {row: box}, for the rows that were split.
 Side = list[tuple[int, Box]]  # The rows whose box changes on one side of a split.
-Choices = tuple[int, Any, list[Any], dict[Any, list[Any]]]
 
 
 class Leaf(NamedTuple):
@@ -592,13 +592,12 @@ def mixture_values(policies: PolicyClass, mixture: object) -> list[Bounds]:
 
 def check_tree(policies: PolicyClass, proof: dict[str, Any], upper: Bound) -> set[Weights]:
     """Accept only if no feasible policy is worth more than `upper`. Gives the leaves' w and λ."""
-    game, T = policies.game, policies.game.total_discount
-    walk, maxima = Walk(policies, proof.get("lines", []), upper), Maxima(policies)
-    remaining = walk.leaves(proof["tree"])
+    walk = Walk(policies, proof.get("lines", []), upper)
+    remaining, T = walk.leaves(proof["tree"]), policies.game.total_discount
     while batch := list(islice(remaining, 32)):
         bases = [base(policies, leaf) for leaf in batch]
-        enough = [harmless(game, leaf, own, upper) for leaf, own in zip(batch, bases)]
-        for leaf, own_base, e in zip(batch, bases, maxima.find(batch, enough)):
+        enough = [harmless(policies.game, leaf, own, upper) for leaf, own in zip(batch, bases)]
+        for leaf, own_base, e in zip(batch, bases, Maxima(policies).find(batch, enough)):
             # Rule 5: with e the greatest mean of d in the boxes, feasible policies have w·V_0 ≤ B.
             B = own_base + T * e
             with located(f"tree, node {leaf.position}"):
@@ -608,14 +607,13 @@ def check_tree(policies: PolicyClass, proof: dict[str, Any], upper: Bound) -> se
 
 def check_bound(w: int, numerator: Exact, denominator: int, upper: Bound) -> None:
     """Rule 6, for B = numerator/denominator."""
+    fault = "the leaf's bound is above the claim 'upper'"
     if not w:
         require(numerator < 0, "the leaf does not prove its box infeasible")
-    elif (
-        upper < 0
-        if isinstance(upper, float)
-        else numerator * upper.denominator > upper.numerator * denominator
-    ):
-        raise Rejected("the leaf's bound is above the claim 'upper'")
+    elif isinstance(upper, float):
+        require(upper == inf, fault)
+    else:
+        require(numerator * upper.denominator <= upper.numerator * denominator, fault)
 
 
 def base(policies: PolicyClass, leaf: Leaf) -> Fraction:
@@ -637,69 +635,68 @@ class Walk:
         self.policies, self.upper = policies, upper
         self.boxes: Boxes = {}
         self.barred = [0] * (len(policies.points) * policies.game.agent_count)  # [row]: as bits
-        self.lines = []
-        for i, line in enumerate(items(lines, "lines")):
-            with located(f"line {i}"):
-                self.lines.append(Line(policies, line, self.barred))
+        self.trail: list[tuple[Callable[..., None], object, object]] = []  # Calls that undo.
         self.weights: set[Weights] = set()  # Those of the leaves so far.
         self.symmetric = cache(partial(is_symmetric, policies))
+        self.lines: list[Line] = []
+        for i, line in enumerate(items(lines, "lines")):
+            with located(f"line {i}"):
+                self.lines.append(Line(policies, policies.fields(line, "a line"), self.barred))
 
     def leaves(self, tree: object) -> Iterator[Leaf]:
         """Rule 4: the tree is complete. Leaves with a line are checked, and the others given."""
-        policies, boxes, barred = self.policies, self.boxes, self.barred
-        cuts: list[tuple[int, Box | None, int]] = []  # The rows that were cut, as they were before.
-        lowered: list[Line] = []
-        pending: list[tuple[int, int, Side]] = [(0, 0, [])]  # The lengths of both, and new boxes.
-        same: set[Weights] = set()  # Those under the outermost split by rule 15 …
-        depth = None  # … which left so many nodes pending.
+        policies, trail = self.policies, self.trail
+        # For each node to come: the trail's length, new boxes, and the w and λ that must agree.
+        pending: list[tuple[int, Side, set[Weights] | None]] = [(0, [], None)]
         for position, node in enumerate(items(tree, "the tree")):
             try:
                 require(pending, "the tree was already complete")
-                cut_count, lowered_count, side = pending.pop()
-                while len(lowered) > lowered_count:
-                    lowered.pop().restore()
-                while len(cuts) > cut_count:
-                    row, earlier, barred[row] = cuts.pop()
-                    if earlier:
-                        boxes[row] = earlier
-                    else:
-                        del boxes[row]
-                for row, box in side:
-                    cuts.append((row, boxes.get(row), barred[row]))
-                    boxes[row], barred[row] = box, never_played(box)
-                if depth is not None and len(pending) < depth:
-                    same, depth = set(), None
-
-                kind = "a split" if "split" in fields(node, "a node") else "a leaf"
-                if kind == "a leaf" and "line" in node and policies.version > 2:
-                    kind = "a leaf with a line"
-                node = policies.fields(node, kind)
-                for entry in items(node.get("lowered", []), "'lowered'"):
-                    i, points, values = items(entry, "an entry of 'lowered'", 3)
-                    lowered.append(self.lines[index(i, len(self.lines), "a lowered line")])
-                    lowered[-1].lower(points, values)
-
-                if kind == "a split":
+                length, side, same = pending.pop()
+                node = self.enter(node, length, side)
+                if "split" in node:
                     first, second = self.sides(node)
-                    if depth is None and "at" not in node and not policies.deterministic:
-                        depth = len(pending)
-                    pending += (len(cuts), len(lowered), second), (len(cuts), len(lowered), first)
+                    if same is None and "at" not in node and not policies.deterministic:
+                        same = set()
+                    pending += (len(trail), second, same), (len(trail), first, same)
                     continue
-                if kind == "a leaf":
-                    leaf = read_leaf(policies, node, position, dict(boxes))
-                    weights = in_lowest_terms(leaf.weights, leaf.scale)
-                    yield leaf
-                else:
+                if "line" in node:
                     line = self.lines[index(node["line"], len(self.lines), "a leaf's line")]
                     weights = line.weights
                     check_bound(weights[0], *line.bound(), self.upper)
+                else:
+                    yield (leaf := read_leaf(policies, node, position, dict(self.boxes)))
+                    weights = in_lowest_terms(leaf.weights, leaf.scale)
                 self.weights.add(weights)
-                if depth is not None:
+                if same is not None:  # Rule 15
                     same.add(weights)
                     require(len(same) == 1, "under a split without 'at', leaves differ in w or λ")
             except Rejected as error:
                 raise type(error)(f"tree, node {position}: {error}") from None
         require(not pending, "the tree is incomplete: a leaf is missing")
+
+    def enter(self, value: object, length: int, side: Side) -> dict[str, Any]:
+        """Go back to a node's parent, take its side of the cut, and apply its lowerings."""
+        trail, lines, node = self.trail, self.lines, fields(value, "a node")
+        while len(trail) > length:
+            undo, key, before = trail.pop()
+            undo(key, before)
+        for row, box in side:
+            trail.append((self.put, row, self.boxes.get(row)))
+            self.put(row, box)
+        leaf = "a leaf with a line" if lines and "line" in node else "a leaf"
+        node = self.policies.fields(node, "a split" if "split" in node else leaf)
+        for entry in items(node["lowered"], "'lowered'") if "lowered" in node else ():
+            i, points, values = items(entry, "an entry of 'lowered'", 3)
+            line = lines[index(i, len(lines), "a lowered line")]
+            trail.append((line.restore, (line.start, line.e), line.lower(points, values)))
+        return node
+
+    def put(self, row: int, box: Box | None) -> None:
+        if box:
+            self.boxes[row], self.barred[row] = box, never_played(box)
+        else:
+            del self.boxes[row]
+            self.barred[row] = 0
 
     def sides(self, split: dict[str, Any]) -> tuple[Side, Side]:
         """The boxes that change in the first subtree, and in the second."""
@@ -713,9 +710,7 @@ class Walk:
         if "at" not in split and not policies.deterministic:
             # Rule 15: at fixed w and λ, a single action is best in a row that is played once.
             require(policies.played_once, "only a deterministic class can omit 'at' here")
-            require(
-                {*box.lo, *box.hi} <= {0, box.scale}, "'at' is needed, as a bound is not 0 or 1"
-            )
+            require({*box.lo, *box.hi} <= {0, box.scale}, "without 'at', a bound is not 0 or 1")
         below, above = halves(box, action, ratio(split["at"]) if "at" in split else None)
         first = [(row, below)]
 
@@ -726,9 +721,8 @@ class Walk:
             theirs = policies.boxes_at(self.boxes, x)[other]
             both = box.scale * theirs.scale
             require(rescaled(box, both) == rescaled(theirs, both), "'alike' needs equal boxes")
-            require(
-                self.symmetric(x, agent, other), f"agents {agent} and {other} are not alike there"
-            )
+            alike = self.symmetric(x, agent, other)
+            require(alike, f"agents {agent} and {other} are not alike there")
             first.append((policies.rows[other][x], below))
         return first, [(row, above)]
 
@@ -760,117 +754,107 @@ def is_symmetric(policies: PolicyClass, point: int, agent: int, other: int) -> b
     return [form_of[joint] for joint in swapped] == form_of
 
 
+class Choices(NamedTuple):
+    """What a line needs at one point. With q = (d + u) · size, a *choice* is a form's q at the
+    root, the signals' part of q, a function that picks its successors from u, and their factors."""
+
+    size: int
+    pick_rows: Callable[[list[int]], tuple[int, ...]]
+    by_form: list[Any]
+    allowed: dict[object, list[Any]]  # {what is barred: the choices left, the root's best first}
+
+
 class Line:
     """Rule 14: w, λ, u and an e with d(x,a) ≤ e for every joint action that the boxes allow.
 
-    All are held in steps of unit/`scale`, which makes them whole, but for odd lowered values.
+    All are counted in steps of unit/`scale`. Only a lowered value may then be a fraction.
     """
 
-    def __init__(self, policies: PolicyClass, document: object, barred: list[int]) -> None:
-        game, line = policies.game, policies.fields(document, "a line")
-        self.policies, self.barred = policies, barred
-        weights, weight_scale = common(read_weights(game, line))
-        self.weights = in_lowest_terms(weights, weight_scale)
-        unit = number(line["unit"])
+    def __init__(self, policies: PolicyClass, line: dict[str, Any], barred: list[int]) -> None:
+        self.policies, self.barred, game = policies, barred, policies.game
+        weights, unit = read_weights(game, line), number(line["unit"])
         require(unit > 0, "the unit must be positive")
         u, u_scale = vector(items(line["potential"], "the potential", len(policies.points)))
-        in_units = [
-            lowest_terms(w * unit.denominator, weight_scale * unit.numerator) for w in weights
-        ]
-        (*self.signals, factor), self.scale = common([*in_units, (1, u_scale)])
-        self.root = [n * factor for n in u]
+        in_units = [(Fraction(*weight) / unit).as_integer_ratio() for weight in weights]
+        (*self.factors, factor), self.scale = common([*in_units, (1, u_scale)])
+        self.weights, self.root = in_lowest_terms(*common(weights)), [n * factor for n in u]
         self.u: list[Exact] = list(self.root)
-
-        operands, bottom = policies.operands(self.signals, self.root), game.discount.denominator
-        self.e = largest(
-            (max([sum(map(mul, c, pick(z))) for pick, c in terms]) - own * size, size)
-            for terms, table, step, own in zip(
-                policies.terms, policies.tables, policies.steps, self.root
-            )
-            for z, size in [(operands[step], table.scale * bottom)]
-        )
-
-        # B = (by_start · self.start + by_e · e − owed) / denominator
-        shares, limits, scale = game.offsets
-        self.shares, step = dict(zip(policies.starts, shares)), unit / self.scale
         self.start: Exact = policies.at_start(self.root)
-        factors = (
-            step / scale,
-            step * game.total_discount,
-            step * dot(self.signals[1:], limits) / scale,
-        )
-        (self.by_start, self.by_e, self.owed), self.denominator = common(
-            [factor.as_integer_ratio() for factor in factors]
-        )
-        self.trail: list[tuple[dict[int, Exact], Exact, Ratio]] = []
         self.choices: dict[int, Choices] = {}
+
+        operands, d = policies.operands(self.factors, self.root), []
+        for x, table in enumerate(policies.tables):
+            z, size = operands[policies.steps[x]], table.scale * game.discount.denominator
+            q = max([sum(map(mul, numbers, pick(z))) for pick, numbers in policies.terms[x]])
+            d.append((q - self.root[x] * size, size))
+        self.e = largest(d)
+
+        shares, limits, scale = game.offsets
+        self.shares, self.owed = dict(zip(policies.starts, shares)), dot(self.factors[1:], limits)
+        terms = unit / self.scale / scale, unit / self.scale * game.total_discount
+        self.terms = common([term.as_integer_ratio() for term in terms])
 
     def bound(self) -> tuple[Exact, int]:
         """B, as a numerator and a denominator."""
-        e, size = self.e
-        return (
-            self.by_start * self.start - self.owed
-        ) * size + self.by_e * e, self.denominator * size
+        (e, size), ((per_start, per_e), scale) = self.e, self.terms
+        return per_start * (self.start - self.owed) * size + per_e * e, scale * size
 
-    def lower(self, points: object, values: object) -> None:
-        """Lower u at some points. Elsewhere d can only fall, so only these can raise e."""
+    def lower(self, points: object, values: object) -> dict[int, Exact]:
+        """Lower u at some points, and give what it was. Elsewhere d can only fall."""
         u, count, scale, shares = self.u, len(self.u), self.scale, self.shares
-        points, before = items(points, "the lowered points"), dict[int, Exact]()
-        self.trail.append((before, self.start, self.e))
+        points = items(points, "the lowered points")
+        before: dict[int, Exact] = {}
         for x, value in zip(points, items(values, "the lowered values", len(points))):
             if type(x) is not int or not 0 <= x < count:
                 index(x, count, "a lowered point")
-            new = value * scale if type(value) is int else scaled(ratio(value), scale)
             before[x] = old = u[x]
+            u[x] = new = value * scale if type(value) is int else scaled(ratio(value), scale)
             if new > old:
                 raise Rejected(f"the value at point {x} rises")
-            u[x] = new
             if x in shares:
                 self.start += shares[x] * (new - old)
         require(len(before) == len(points), "a point is lowered twice in one entry")
 
         choices, barred, (e, e_size) = self.choices, self.barred, self.e
         for x in points:
-            size, rows, forms, allowed = choices.get(x) or self.prepare(x)
-            if (own := allowed.get(key := rows(barred))) is None:
-                own = allowed[key] = [forms[i] for i in self.allowed_forms(x)]
-                own.sort(key=itemgetter(0), reverse=True)
+            size, pick_rows, _, allowed = choices.get(x) or self.prepare(x)
             level = u[x] * size
             enough = level + e * size // e_size
-            for at_root, signals, pick, chances in own:
-                if at_root <= enough:  # u only falls, so no later form can be above it either.
+            for at_root, signals, pick, chances in allowed.get(pick_rows(barred)) or self.allow(x):
+                if at_root <= enough:  # u only falls, so no later q can be above it either.
                     break
                 q = signals + sum(map(mul, chances, pick(u)))
                 if q > enough and (q - level) * e_size > e * size:
                     self.e = e, e_size = Fraction(q - level, size).as_integer_ratio()
+        return before
 
-    def restore(self) -> None:
-        """Undo the last lowering."""
-        u, (before, self.start, self.e) = self.u, self.trail.pop()
-        for x, old in before.items():
+    def restore(self, totals: tuple[Exact, Ratio], values: dict[int, Exact]) -> None:
+        u, (self.start, self.e) = self.u, totals
+        for x, old in values.items():
             u[x] = old
 
     def prepare(self, x: int) -> Choices:
         policies, game, table = self.policies, self.policies.game, self.policies.tables[x]
         top, bottom = game.discount.as_integer_ratio()
-        shift = game.next_step(policies.points[x]) - len(self.signals)
-        forms = []
+        shift, by_form = game.next_step(policies.points[x]) - len(self.factors), []
         for positions, numbers in table.forms:
-            end = bisect_left(positions, len(self.signals))
-            signals = bottom * dot(numbers[:end], map(self.signals.__getitem__, positions))
+            end = bisect_left(positions, len(self.factors))
+            signals = bottom * dot(numbers[:end], map(self.factors.__getitem__, positions))
             pick = itemgetter(*[policies.numbers[shift + i] for i in positions[end:]], 0, 0)
             chances = [top * p for p in numbers[end:]]
-            forms.append((signals + dot(chances, pick(self.root)), signals, pick, chances))
-        rows = itemgetter(*[own[x] for own in policies.rows])
-        self.choices[x] = table.scale * bottom, rows, forms, {}
+            by_form.append((signals + dot(chances, pick(self.root)), signals, pick, chances))
+        rows = [own[x] for own in policies.rows]
+        pick_rows = itemgetter(*rows, rows[0])  # The spare keeps what is picked a tuple.
+        self.choices[x] = Choices(table.scale * bottom, pick_rows, by_form, {})
         return self.choices[x]
 
-    def allowed_forms(self, x: int) -> set[int]:
-        allowed = [
-            [can and not self.barred[rows[x]] >> a & 1 for a, can in enumerate(available)]
-            for rows, available in zip(self.policies.rows, self.policies.available[x])
-        ]
-        return set(compress(self.policies.tables[x].form_of, map(all, product(*allowed))))
+    def allow(self, x: int) -> list[Any]:
+        """The choices that the boxes leave at x."""
+        _, pick_rows, by_form, allowed = self.choices[x]
+        joints = joints_left(self.policies.available[x], barred := pick_rows(self.barred))
+        forms = set(map(self.policies.tables[x].form_of.__getitem__, joints))
+        allowed[barred] = sorted(map(by_form.__getitem__, forms), key=itemgetter(0), reverse=True)
+        return allowed[barred]
 
 
 # 3. The greatest mean of d
@@ -963,14 +947,6 @@ class Maxima:
         for i, leaf in enumerate(leaves):
             yield Fraction(found[i][0], found[i][1] * self.game.discount.denominator * leaf.scale)
 
-    @cached_property
-    def tables(self) -> dict[int, StateTable]:
-        return {x: self.policies.tables[x] for x in self.policies.counted}
-
-    @cached_property
-    def peak(self) -> int:
-        return max([table.peak for table in self.tables.values()])
-
     def together(self, leaves: list[tuple[Leaf, int]]) -> list[Ratio]:
         """For each leaf the larger of e and its `enough`, with all leaves side by side.
 
@@ -982,7 +958,7 @@ class Maxima:
             abs(enough) + bottom * (sum(leaf.weights) + 2 * max(map(abs, leaf.potential)))
             for leaf, enough in leaves
         )
-        digits = Digits(len(leaves), size * self.peak)
+        digits = Digits(len(leaves), size * max([table.peak for table in policies.tables]))
         (enough,), halves = digits.pack([[enough] for _, enough in leaves]), digits.halves
         u = digits.pack([leaf.potential for leaf, _ in leaves])
         operands = policies.operands(digits.pack([leaf.weights for leaf, _ in leaves]), u)
@@ -997,8 +973,8 @@ class Maxima:
                         barred[row][action] |= digits.half << shift
 
         candidates = [[(enough, 1)] for _, enough in leaves]
-        for x, table in self.tables.items():
-            z = operands[policies.steps[x]]
+        for x in policies.counted:
+            table, z = policies.tables[x], operands[policies.steps[x]]
             ceiling = (enough + u[x] * bottom) * table.scale + halves
             slacks = [ceiling - sum(map(mul, c, pick(z))) for pick, c in policies.terms[x]]
             negative = reduce(and_, slacks, halves) ^ halves
@@ -1033,7 +1009,7 @@ class Maxima:
         game, policies, bottom = self.game, self.policies, self.game.discount.denominator
         box_scale = common_denominator({box.scale for box in leaf.boxes.values()})
         played = {x: policies.boxes_at(leaf.boxes, x) for x in policies.counted}
-        units = {x: self.tables[x].scale * prod([b.scale for b in played[x]]) for x in played}
+        units = {x: policies.tables[x].scale * prod([b.scale for b in played[x]]) for x in played}
         thetas = {row: corners(rescaled(box, box_scale)) for row, (box, _) in leaf.slopes.items()}
         columns = [column for _, own in leaf.slopes.values() for column in own]
 
@@ -1064,25 +1040,23 @@ class Maxima:
         results: list[int] = []  # [point and corner tuple]
         spans = []
         for x, boxes in played.items():
-            table, z, own = self.tables[x], operands[policies.steps[x]], packed[x]
+            table, z, own = policies.tables[x], operands[policies.steps[x]], packed[x]
             paid, unsloped = [], dict[int, tuple[Box, Sequence[int]]]()
             for rows, box, h in zip(policies.rows, boxes, [by_point[x] for by_point in prices]):
                 paid.append([n * table.scale * bottom * top for n in h])
                 if (row := rows[x]) in spread:
                     own += sum(map(mul, spread[row], h))
                 elif any(h):
-                    unsloped[row] = (
-                        box,
-                        list(map(add, unsloped[row][1], h)) if row in unsloped else h,
-                    )
+                    earlier = unsloped[row][1] if row in unsloped else repeat(0)
+                    unsloped[row] = box, list(map(add, earlier, h))
             for box, total in unsloped.values():  # There g_j = −Σ h, whatever the corners.
                 own += min([dot(theta, total) for theta in corners(box)]) * (top // box.scale)
             by_form = [sum(map(mul, numbers, pick(z))) for pick, numbers in policies.terms[x]]
             by_joint = map(by_form.__getitem__, table.form_of)
             values = list(map(add, by_joint, outer_sum(paid)) if paid else by_joint)
-            rest, first = digits.halves - own * units[x] * bottom, len(results)
+            rest, start = digits.halves - own * units[x] * bottom, len(results)
             results += [mean + rest for mean in corner_means(values, boxes)]
-            spans.append((first, len(results), units[x] * box_scale))
+            spans.append((start, len(results), units[x] * box_scale))
         d = digits.top_plus_maxima(results, len(thetas))
         return largest((max(d[i:j]), unit) for i, j, unit in spans)
 
@@ -1181,6 +1155,16 @@ def never_played(box: Box) -> int:
     """As bits, the actions that have hi = 0, or for which the others' lo leave nothing."""
     full = sum(box.lo) == box.scale
     return sum(1 << a for a, most in enumerate(box.lo if full else box.hi) if most == 0)
+
+
+@lru_cache(maxsize=1024)
+def joints_left(available: Allowed, barred: tuple[int, ...]) -> list[int]:
+    """The available joint actions that have no part among an agent's `barred` bits."""
+    joints = [0]
+    for own, bits in zip(available, barred):
+        left = [a for a, can in enumerate(own) if can and not bits >> a & 1]
+        joints = [joint * len(own) + a for joint in joints for a in left]
+    return joints
 
 
 def corner_means(values: list[int], boxes: Sequence[Box]) -> list[int]:
