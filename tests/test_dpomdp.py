@@ -284,3 +284,16 @@ def test_remembering_implies_observing(cli, write):
     cli("convert", path, "--horizon", 3, "--discount", 1, "--remember", 2, "--output", "all.json")
     assert 0.5 + 0.75 + 0.75 in cmarl_opt.solve("all.json", policies="local,deterministic").optimum
     assert "x > y" in cmarl_opt.with_memory(path, 2).agents[0].observes
+    with pytest.raises(cmarl_opt.InputError, match="observations=True"):
+        cmarl_opt.with_memory(cmarl_opt.with_horizon(path, 3), 2)
+
+
+def test_a_local_class_keeps_a_files_observations(cli, write):
+    path = write(GUESS, "guess.pomdp")
+    solved = cli("solve", path, "--policies", "local,deterministic", "--tol", 0, "--json")
+    assert solved.json["optimum"]["lower"] == "5/4"  # 1/2 at first, and then 3/4 at each step
+    assert "fully observable" not in solved.err
+    audit = cmarl_opt.audit(
+        path, [{"start": "x", "x": "x", "y": "y"}], kind="actions", policies="local"
+    )
+    assert audit.value == 1.25
