@@ -10,6 +10,7 @@ from scipy import sparse
 from support import DATA, dense, document
 
 import cmarl_opt
+from cmarl_opt._base.numbers import short_text
 
 P, R = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]]]), np.array([[0, 0], [1, 0]])
 STATES, ACTIONS = ["home", "field"], ["stay", "switch"]
@@ -207,3 +208,8 @@ def test_a_signal_that_is_zero_everywhere_gets_a_warning_that_shows_its_argument
         cmarl_opt.from_agents(parts, shared_reward=lambda s, _: s == (1, 1))
     with warnings.catch_warnings(action="error"):
         cmarl_opt.from_agents(parts, shared_reward=lambda s, _: s == ("1", "1"))
+
+
+def test_a_large_rounded_number_shows_no_false_digits():
+    assert short_text(Fraction("276867610437.3")) == "≈2.768676104e+11"
+    assert short_text(Fraction(276867610400)) == "276867610400"

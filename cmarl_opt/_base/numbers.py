@@ -147,7 +147,9 @@ def decimal_text(
         return f"{value:.{digits}g}"
     context = Context(prec=digits, rounding=_ROUNDING[rounding])
     rounded = context.normalize(context.divide(value.numerator, value.denominator))
-    return f"{rounded:f}" if -5 <= rounded.adjusted() < max(digits, 12) else f"{rounded:e}"
+    # Zeros before the point would pass for digits. They may stand in a bound, or if true.
+    longest = max(digits, 12) if rounding != "nearest" or rounded == value else digits
+    return f"{rounded:f}" if -5 <= rounded.adjusted() < longest else f"{rounded:e}"
 
 
 def short_text(value: Extended) -> str:
