@@ -47,7 +47,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, cached_property, lru_cache, partial, reduce
-from itertools import chain, compress, islice, product, repeat
+from itertools import chain, compress, count, islice, product, repeat
 from math import gcd, inf, lcm, prod
 from operator import add, and_, itemgetter, lshift, mul, or_, sub
 from typing import Any, NamedTuple, TypeVar
@@ -297,13 +297,40 @@ class PolicyClass:
         return list(map(self.game.table, self.points))
 
     @cached_property
+    def distinct_tables(self) -> dict[int, StateTable]:
+        return {id(table): table for table in self.tables}
+
+    @cached_property
     def terms(self) -> list[list[tuple[Any, tuple[int, ...]]]]:
         """[x]: each form, as a function that picks its operands, and its coefficients."""
         ready = {  # Two spare positions keep what is picked a tuple; no coefficient meets them.
             key: [(itemgetter(*positions, 0, 0), numbers) for positions, numbers in table.forms]
-            for key, table in {id(table): table for table in self.tables}.items()
+            for key, table in self.distinct_tables.items()
         }
         return [ready[id(table)] for table in self.tables]
+
+    @cached_property
+    def moves(self) -> tuple[list[list[int]], list[tuple[Any, list[int]]]]:
+        """[x][form]: the number of its *move*, which is its successors' part. Many forms share one.
+
+        And [move]: a function that picks its successors from u, and their coefficients times top.
+        """
+        signals, top = len(self.game.limits) + 1, self.game.discount.numerator
+        parts: dict[Form, int] = defaultdict(count().__next__)
+        by_table = {
+            key: [parts[p[i:], c[i:]] for p, c in table.forms for i in [bisect_left(p, signals)]]
+            for key, table in self.distinct_tables.items()
+        }
+        numbers: dict[tuple[int, int], int] = defaultdict(count().__next__)
+        by_point = [
+            [numbers[shift, part] for part in by_table[id(table)]]
+            for shift, table in zip(map(self.game.next_step, self.points), self.tables)
+        ]
+        listed, moves = list(parts), []
+        for shift, part in numbers:
+            successors = [self.numbers[shift + i - signals] for i in listed[part][0]]
+            moves.append((itemgetter(*successors, 0, 0), [top * p for p in listed[part][1]]))
+        return by_point, moves
 
     @cached_property
     def available(self) -> list[Allowed]:
@@ -754,20 +781,11 @@ def is_symmetric(policies: PolicyClass, point: int, agent: int, other: int) -> b
     return [form_of[joint] for joint in swapped] == form_of
 
 
-class Choices(NamedTuple):
-    """What a line needs at one point. With q = (d + u) · size, a *choice* is a form's q at the
-    root, the signals' part of q, a function that picks its successors from u, and their factors."""
-
-    size: int
-    pick_rows: Callable[[list[int]], tuple[int, ...]]
-    by_form: list[Any]
-    allowed: dict[object, list[Any]]  # {what is barred: the choices left, the root's best first}
-
-
 class Line:
     """Rule 14: w, λ, u and an e with d(x,a) ≤ e for every joint action that the boxes allow.
 
     All are counted in steps of unit/`scale`. Only a lowered value may then be a fraction.
+    A form's q is (d + u) · size, where a point's size is table.scale · bottom.
     """
 
     def __init__(self, policies: PolicyClass, line: dict[str, Any], barred: list[int]) -> None:
@@ -777,17 +795,29 @@ class Line:
         u, u_scale = vector(items(line["potential"], "the potential", len(policies.points)))
         in_units = [(Fraction(*weight) / unit).as_integer_ratio() for weight in weights]
         (*self.factors, factor), self.scale = common([*in_units, (1, u_scale)])
-        self.weights, self.root = in_lowest_terms(*common(weights)), [n * factor for n in u]
-        self.u: list[Exact] = list(self.root)
-        self.start: Exact = policies.at_start(self.root)
-        self.choices: dict[int, Choices] = {}
+        self.weights, root = in_lowest_terms(*common(weights)), [n * factor for n in u]
+        self.u: list[Exact] = list(root)
+        self.start: Exact = policies.at_start(root)
 
-        operands, d = policies.operands(self.factors, self.root), []
-        for x, table in enumerate(policies.tables):
-            z, size = operands[policies.steps[x]], table.scale * game.discount.denominator
-            q = max([sum(map(mul, numbers, pick(z))) for pick, numbers in policies.terms[x]])
-            d.append((q - self.root[x] * size, size))
-        self.e = largest(d)
+        bottom, (move_numbers, self.moves) = game.discount.denominator, policies.moves
+        factors = [bottom * w for w in self.factors]
+        signals = {
+            key: [
+                dot(c, map(factors.__getitem__, p[: bisect_left(p, len(factors))]))
+                for p, c in table.forms
+            ]
+            for key, table in policies.distinct_tables.items()
+        }
+        means = [dot(chances, pick(root)) for pick, chances in self.moves]
+        self.forms, d = [], []  # [x]: by form, q at the root, its signals' part, and its move.
+        for table, moves, own in zip(policies.tables, move_numbers, root):
+            q = list(map(add, signals[id(table)], map(means.__getitem__, moves)))
+            self.forms.append((q, signals[id(table)], moves))
+            d.append((max(q) - own * table.scale * bottom, table.scale * bottom))
+        self.e, self.sizes = largest(d), [size for _, size in d]
+        # The spare keeps what is picked a tuple.
+        self.pick_rows = [itemgetter(*rows, rows[0]) for rows in zip(*policies.rows)]
+        self.allowed: list[dict[object, list[Any]]] = [{} for _ in root]
 
         shares, limits, scale = game.offsets
         self.shares, self.owed = dict(zip(policies.starts, shares)), dot(self.factors[1:], limits)
@@ -815,15 +845,18 @@ class Line:
                 self.start += shares[x] * (new - old)
         require(len(before) == len(points), "a point is lowered twice in one entry")
 
-        choices, barred, (e, e_size) = self.choices, self.barred, self.e
+        barred, sizes, pick_rows, allowed = self.barred, self.sizes, self.pick_rows, self.allowed
+        (e, e_size), means = self.e, {}
         for x in points:
-            size, pick_rows, _, allowed = choices.get(x) or self.prepare(x)
-            level = u[x] * size
+            level = u[x] * (size := sizes[x])
             enough = level + e * size // e_size
-            for at_root, signals, pick, chances in allowed.get(pick_rows(barred)) or self.allow(x):
+            for at_root, q, move in allowed[x].get(pick_rows[x](barred)) or self.allow(x):
                 if at_root <= enough:  # u only falls, so no later q can be above it either.
                     break
-                q = signals + sum(map(mul, chances, pick(u)))
+                if move not in means:
+                    pick, chances = self.moves[move]
+                    means[move] = sum(map(mul, chances, pick(u)))
+                q += means[move]
                 if q > enough and (q - level) * e_size > e * size:
                     self.e = e, e_size = Fraction(q - level, size).as_integer_ratio()
         return before
@@ -833,28 +866,15 @@ class Line:
         for x, old in values.items():
             u[x] = old
 
-    def prepare(self, x: int) -> Choices:
-        policies, game, table = self.policies, self.policies.game, self.policies.tables[x]
-        top, bottom = game.discount.as_integer_ratio()
-        shift, by_form = game.next_step(policies.points[x]) - len(self.factors), []
-        for positions, numbers in table.forms:
-            end = bisect_left(positions, len(self.factors))
-            signals = bottom * dot(numbers[:end], map(self.factors.__getitem__, positions))
-            pick = itemgetter(*[policies.numbers[shift + i] for i in positions[end:]], 0, 0)
-            chances = [top * p for p in numbers[end:]]
-            by_form.append((signals + dot(chances, pick(self.root)), signals, pick, chances))
-        rows = [own[x] for own in policies.rows]
-        pick_rows = itemgetter(*rows, rows[0])  # The spare keeps what is picked a tuple.
-        self.choices[x] = Choices(table.scale * bottom, pick_rows, by_form, {})
-        return self.choices[x]
-
     def allow(self, x: int) -> list[Any]:
-        """The choices that the boxes leave at x."""
-        _, pick_rows, by_form, allowed = self.choices[x]
-        joints = joints_left(self.policies.available[x], barred := pick_rows(self.barred))
+        """The forms that the boxes leave at x, with the greatest q at the root first."""
+        barred, (q, signals, moves) = self.pick_rows[x](self.barred), self.forms[x]
+        joints = joints_left(self.policies.available[x], barred)
         forms = set(map(self.policies.tables[x].form_of.__getitem__, joints))
-        allowed[barred] = sorted(map(by_form.__getitem__, forms), key=itemgetter(0), reverse=True)
-        return allowed[barred]
+        self.allowed[x][barred] = sorted(
+            [(q[i], signals[i], moves[i]) for i in forms], reverse=True
+        )
+        return self.allowed[x][barred]
 
 
 # 3. The greatest mean of d
