@@ -147,7 +147,8 @@ def faults_of(
         hurried = cmarl_opt.solve(game, policies=case.words, time_limit=limit)
         yield from (f"in {limit:.3f} s, {fault}" for fault in contradictions(truth, hurried, limit))
     yield from misreadings(case, game, known)
-    for rows in filter(None, [known, result.policy and case.rows_of(result.policy)]):
+    found = case.rows_of(result.policy) if result.policy else None
+    for rows in [known, found] if found else [known]:
         yield from false_audits(truth, game, rows, draw, seconds)
     if seed % 10 == 1:
         yield from false_rungs(case, game, known, draw.random() * min(seconds, 2))

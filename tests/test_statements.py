@@ -1,16 +1,18 @@
 """What is not proved is not called false, and a report gives no reason that it does not know."""
 
 import gzip
+import importlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
 
 import pytest
-from support import small
+from support import ROOT, small
 
 import cmarl_opt
 from cmarl_opt import generators
+from cmarl_opt._reports import wording
 from cmarl_opt._reports.cells import cell_text
 
 GREEDY = {"policies": "shared,deterministic"}
@@ -97,3 +99,19 @@ def test_the_dual_function_takes_a_time_limit():
 def test_every_digit_after_the_sign_for_about_is_proved():
     large = cmarl_opt.Interval(Fraction(760_919_230), Fraction(760_919_240))
     assert cell_text(large) == "≈7.609192e+8"
+
+
+@pytest.fixture
+def stress(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module("stress")
+
+
+@pytest.mark.parametrize("seed", [3, 6, 15, 52])
+def test_the_stress_script_finds_no_false_sentence(stress, seed):
+    assert stress.trial(seed, 20).faults == []
+
+
+def test_the_stress_script_finds_a_false_sentence(stress, monkeypatch):
+    monkeypatch.setitem(wording.FEASIBILITY, True, "infeasible")
+    assert "false: The policy is infeasible." in stress.trial(6, 20).faults
