@@ -21,9 +21,13 @@ def verify(certificate: CertificateSource, *, game: GameSource | None = None) ->
     """
     if not isinstance(certificate, dict):
         path_option("certificate", certificate)
-    expected = None if game is None else as_game(game)
-    with located("certificate" if isinstance(certificate, dict) else certificate):
+    place = "certificate" if isinstance(certificate, dict) else certificate
+    with located(place):
         document = certificate if isinstance(certificate, dict) else read_json(certificate)
+    words = document.get("policies") if isinstance(document, dict) else None
+    local = isinstance(words, list) and "local" in words  # It says how to read the game's file.
+    expected = None if game is None else as_game(game, "local" if local else ())
+    with located(place):
         optimum, dual, policies = accept_document(document, expected)
     horizon = document["game"].get("horizon")
     return Verified(optimum.bounds, dual.bounds, policies=policies, horizon=horizon)

@@ -46,8 +46,8 @@ def compiled(
     return dispatcher  # type: ignore[no-any-return]
 
 
-def _register(called: Any, implementation: Any, makes_arrays: bool) -> None:
-    options = _OPTIONS | {"_nrt": makes_arrays}
+def _register(called: Any, implementation: Any, makes_arrays: bool, inlined: bool) -> None:
+    options = _OPTIONS | {"_nrt": makes_arrays, "forceinline": inlined}
     register: Any = overload
     register(called, jit_options=options, strict=False)(lambda *_, **__: implementation)
 

@@ -11,6 +11,7 @@ class Marked(NamedTuple):
     compiled: Callable[..., Any]
     """What compiled code runs in its place; usually the function itself."""
     makes_arrays: bool
+    inlined: bool = False
 
 
 MARKED: list[Marked] = []
@@ -25,6 +26,12 @@ def kernel(function: _Function) -> _Function:
 def in_place(function: _Function) -> _Function:
     """A kernel that makes no arrays, so that it need not count references to them."""
     return compiled_as(function)(function)
+
+
+def inlined(function: _Function) -> _Function:
+    """A tiny `in_place` kernel, which costs less than calling it would."""
+    MARKED.append(Marked(function, function, makes_arrays=False, inlined=True))
+    return function
 
 
 def compiled_as(loop: _Function) -> Callable[[_Function], _Function]:
