@@ -10,9 +10,9 @@ from cmarl_opt._search.free.certify import certify_dual
 
 from .dual import DualSearch
 from .optimum import OptimumSearch
-from .proof import upper_bound
 from .row_game import RowGame
 from .search import ClassSearch
+from .trees import is_played_once, pure_twin
 
 
 def certify(task: Task) -> Found:
@@ -21,9 +21,11 @@ def certify(task: Task) -> Found:
         half = replace(task, budget=task.budget.part(0.5), progress=None)
         dual_proof, dual_reason = certify_dual(half)
     game = RowGame(task.space)
+    if is_played_once(task.space) and not len(game.missable):
+        game = pure_twin(game)
     optimum = OptimumSearch(game, task)
     reason = task.attempt(optimum.begin)
-    dual = DualSearch(optimum, task.budget) if tied else None
+    dual = DualSearch(optimum, task) if tied else None
     search = ClassSearch(optimum, dual, task)
     reason = reason or task.attempt(search.run)
 
@@ -32,10 +34,10 @@ def certify(task: Task) -> Found:
     width = task.tolerance.width(*search.ends())
     claims = partial(rounded_claims, unit=game.scaling.unit, tolerance=width)
     low, high = claims(incumbent.value, upper.value)
-    proof = Proof(incumbent.lower_bound(low), upper_bound(game, upper, high))
+    proof = Proof(incumbent.lower_bound(low), upper.proved(high))
     if dual:
         value, mixture = dual.pool.proved()
         low, high = claims(value, dual.upper.value)
-        above = proof.upper if dual.upper == upper else upper_bound(game, dual.upper, high)
+        above = proof.upper if dual.upper == upper else dual.upper.proved(high)
         dual_proof = Proof(LowerBound(low, mixture=mixture), above)
     return Found(proof, dual_proof, reason or dual_reason, incumbent.nearest, search.nodes)

@@ -1,4 +1,4 @@
-"""Bound a box of deterministic policies by letting each point choose any action that it allows.
+"""Bound a class by letting each point choose its action for itself.
 
 That is a constrained MDP. Its multipliers are found by cutting planes: plan for the current ones,
 add the plan to those so far, and take the multipliers of their best mixture.
@@ -14,14 +14,10 @@ from cmarl_opt._model.floats import Plan
 from cmarl_opt._search.master import best_mix
 
 from .conflict import settle
-from .leaves import FloatLeaf, Relaxed, RowBox
+from .leaves import FloatLeaf, Relaxed
 from .row_game import RowGame
 
 _MOST_PLANS = 200
-_UNCERTAIN_SHARE = 0.05
-"""The multipliers are good enough once better ones could close only this much of the gap."""
-_POINTS_PER_SWEEP = 40
-"""Sweeps from the parent's values save linear solves, which grow dearer with the points."""
 
 
 class _Planned(NamedTuple):
@@ -38,28 +34,19 @@ class ChoiceRelaxation:
         self._points = np.arange(len(game.view.initial))
         self._signal_sizes = np.abs(game.view.signals)
 
-    def solve(self, box: RowBox, parent: FloatLeaf | None, cutoff: float) -> Relaxed:
-        """Bound a box within `parent`'s, no more tightly than `cutoff` calls for.
-
-        The whole class has no parent, and is always solved, whatever the budget.
-        """
-        allowed = self.allowed(box)
-        if parent:
-            self.budget.spend(200 + allowed.size / 10)
-        best = self.planned(allowed, parent.weights if parent else self.first_weights, parent)
-        if best.leaf.bound <= cutoff:
-            return Relaxed(best.leaf)
+    def solve(self) -> Relaxed:
+        """It is always solved, whatever the budget."""
+        allowed = self.game.view.available
+        best = self.planned(allowed, self.first_weights)
         if self.fixed:
             occupation = self._occupation(best.plan)
         else:
-            best, occupation = self._best_multipliers(allowed, best, cutoff, rough=bool(parent))
-            if best.leaf.infeasible or best.leaf.bound <= cutoff:
+            best, occupation = self._best_multipliers(best)
+            if best.leaf.infeasible:
                 return Relaxed(best.leaf)
-        return Relaxed(best.leaf, *settle(self.game, box, best.plan.action_values, occupation))
+        return Relaxed(best.leaf, settle(self.game, best.plan.action_values, occupation))
 
-    def _best_multipliers(
-        self, allowed: Flags, first: _Planned, cutoff: float, *, rough: bool
-    ) -> tuple[_Planned, Floats]:
+    def _best_multipliers(self, first: _Planned) -> tuple[_Planned, Floats]:
         """The plan with the lowest bound, and the occupation measure of the plans' best mixture."""
         best = latest = first
         occupations, gains = [], []
@@ -69,35 +56,21 @@ class ChoiceRelaxation:
             gains.append(np.nan_to_num(values - self.game.offsets))
             mix = best_mix(np.array(gains))
             least = mix.value + 2 * best.leaf.error if mix.feasible else -np.inf
-            enough = _UNCERTAIN_SHARE * min(best.leaf.bound - cutoff, 1.0) if rough else 0.0
             stalled = np.array_equal(mix.weights, latest.leaf.weights) or len(gains) > _MOST_PLANS
-            if best.leaf.bound - least <= enough or stalled or self.budget.over:
+            if best.leaf.bound <= least or stalled or self.budget.over:
                 break
-            latest = self.planned(allowed, mix.weights, latest.leaf)
+            latest = self.planned(self.game.view.available, mix.weights, latest.plan)
             if latest.leaf.bound < (0 if latest.leaf.infeasible else best.leaf.bound):
                 best = latest
-            if best.leaf.infeasible or best.leaf.bound <= cutoff:
+            if best.leaf.infeasible:
                 break
         return best, np.asarray(sum(share * occupations[i] for i, share in mix.shares.items()))
 
-    def allowed(self, box: RowBox) -> Flags:
-        """[point, joint action]"""
-        return np.asarray(self.game.view.joint(self.game.tables(box.hi > 0)), bool)
-
-    def planned(self, allowed: Flags, weights: Floats, near: FloatLeaf | None) -> _Planned:
-        """The best plan for `weights`, and its values as a leaf."""
+    def planned(self, allowed: Flags, weights: Floats, near: Plan | None = None) -> _Planned:
+        """The best plan for `weights` among the allowed joint actions, and its values as a leaf."""
         game, view = self.game, self.game.view
-        guess, choices = None, allowed.argmax(axis=1)
-        if near is not None and not view.stages:
-            guess = near.potential
-            rewards = np.where(allowed, np.tensordot(weights, view.signals, 1), -np.inf)
-            for _ in range(1 + min(len(guess), 300) // _POINTS_PER_SWEEP):
-                q = rewards + (view.moves @ (view.discount * guess)).reshape(allowed.shape)
-                choices = q.argmax(axis=1)
-                guess = q[self._points, choices]
-        plan = view.plan(
-            weights, choices, allowed=allowed, guess=guess, accuracy=1e-14, budget=self.budget
-        )
+        choices = near.choices if near else allowed.argmax(axis=1)
+        plan = view.plan(weights, choices, allowed=allowed, accuracy=1e-14, budget=self.budget)
         potential = plan.state_values
         if not np.isfinite(potential).all():  # Any potential gives a valid bound.
             potential = np.zeros_like(potential)

@@ -4,37 +4,19 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 
-from .leaves import Cut, RowBox
 from .row_game import RowGame
 
 _NEGLIGIBLE = 1e-14
 _HUGE = 1e300
 
 
-def settle(
-    game: RowGame, box: RowBox, action_values: Floats, occupation: Floats
-) -> tuple[Floats, Cut | None]:
-    """Rows near the plan, and a cut of the row that is dearest to settle on one action.
-
-    `action_values` and `occupation` are the plan's, by point and joint action. There is no cut once
-    the box leaves one action in every row that is visited.
-    """
+def settle(game: RowGame, action_values: Floats, occupation: Floats) -> Floats:
+    """Rows near a plan, whose `action_values` and `occupation` are by point and joint action."""
     occupation = np.where(occupation > _NEGLIGIBLE, occupation, 0.0)
     usage = game.summed(game.view.marginals(occupation))
-    regrets = np.where(box.hi > 0, _regrets(game, action_values, occupation.sum(axis=1)), np.inf)
-    actions = (regrets - 1e-9 * usage).argmin(axis=1)
-    suggestion = game.normalised(np.eye(usage.shape[1])[actions] if game.deterministic else usage)
-    unsettled = (box.hi.sum(axis=1) > 1) & usage.any(axis=1)
-    if not unsettled.any():
-        return suggestion, None
-
-    # Ties in regret go to the row whose uses differ most, and then to the one most visited.
-    rows, visits = np.arange(len(actions)), usage.sum(axis=1)
-    scores = regrets[rows, actions] + 1e-6 * (visits - usage[rows, actions]) + 1e-12 * visits
-    if game.view.stages:  # An early choice also decides which later rows matter.
-        scores /= np.searchsorted(game.view.stages, game.first_uses[:, 1], "right") ** 2
-    row = int(np.where(unsettled, scores, -np.inf).argmax())
-    return suggestion, Cut(row, int(actions[row]), None)
+    if not game.deterministic:
+        return game.normalised(usage)
+    return game.pure(1e-9 * usage - _regrets(game, action_values, occupation.sum(axis=1)))
 
 
 def _regrets(game: RowGame, action_values: Floats, visits: Floats) -> Floats:

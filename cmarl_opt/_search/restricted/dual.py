@@ -12,42 +12,43 @@ from typing import Any
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
-from cmarl_opt._base.budget import Budget
 from cmarl_opt._proof.cost import Cost
 from cmarl_opt._search import log
+from cmarl_opt._search.found import Task
 from cmarl_opt._search.notary import Candidate
-from cmarl_opt._search.tree import Node, Tree
 
-from .climber import Backoff
-from .leaves import Weights, value_bound
+from .climber import Backoff, Climber
+from .leaves import Weights
 from .optimum import OptimumSearch
 from .pool import Pool
-from .tree import Ceiling, RowNode, RowTree, raised
+from .tree import raised
+from .trees import Ceiling, ClassTree, is_played_once, planted, pure_twin
 
 _MOST_ROUNDS = 300
 _DIGITS = 11
 
 
 class DualSearch:
-    def __init__(self, optimum: OptimumSearch, budget: Budget) -> None:
-        self.optimum, self.game, self.budget = optimum, optimum.game, budget
-        self.climber, self.incumbent = optimum.climber, optimum.incumbent
+    def __init__(self, optimum: OptimumSearch, task: Task) -> None:
+        self.optimum, self.task, self.budget = optimum, task, task.budget
+        self.game, self.climber, self.incumbent = optimum.game, optimum.climber, optimum.incumbent
+        if not self.game.deterministic and is_played_once(task.space):
+            self.game = pure_twin(self.game)
+            self.climber = Climber(self.game, task.budget)
         self.pool = Pool(self.game, self.incumbent, optimum.summits)
-        self.ledger = optimum.tree.ledger
-        self.tree: RowTree | None = None
+        self.ledger = task.ledger
+        self.tree: ClassTree | None = None
         self.spent_nodes = 0
         """In the trees that were given up."""
-        first = optimum.tree.first.leaf  # Its one set of multipliers bounds the dual as well.
-        root: RowNode = Node(value_bound(first), first, first.cost(self.ledger), None)
-        self._earlier = Ceiling(root.bound, Tree(root, self.ledger), None)
+        self._earlier = Ceiling.of_root(optimum.tree)  # Its one λ bounds the dual as well.
+        self.ledger.enter(self, self.ledger.leaf())
         self._backoff = Backoff()
 
     @property
     def upper(self) -> Ceiling:
         """By the present tree, or by an earlier one while that is lower."""
-        if self.tree is None or self._earlier.value < self.tree.upper.value:
-            return self._earlier
-        return self.tree.upper
+        present = Ceiling.of(self.tree) if self.tree else self._earlier
+        return self._earlier if self._earlier.value < present.value else present
 
     @property
     def stuck(self) -> bool:
@@ -78,7 +79,7 @@ class DualSearch:
             if weights @ better.gains > to_beat:
                 self.pool.add(better)
 
-    def _serves(self, tree: RowTree, leeway: float) -> bool:
+    def _serves(self, tree: ClassTree, leeway: float) -> bool:
         """Whether a tree's multipliers are still near enough to the best."""
         weights, mix = tree.first.leaf.weights, self.pool.mix
         if bool(weights[0]) != mix.feasible:
@@ -99,7 +100,7 @@ class DualSearch:
         if len(self.game.missable):
             weights = self._fill_pool(max(leeway / 4, self.pool.noise(self.pool.mix.weights)))
             log.note(self.budget, "a tree for the dual, after %d policies", len(self.pool.policies))
-            self.tree = RowTree(self.game, self._rounded(weights), self.budget, self.ledger)
+            self.tree = planted(self.game, self._rounded(weights), self.task)
         else:  # The Lagrangian is the value, which has its tree already.
             self.tree = self.optimum.tree
 

@@ -7,12 +7,13 @@ from operator import mul
 import numpy as np
 from flint import fmpq, fmpq_mat
 
+from cmarl_opt._base.arrays import Flags
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.numbers import from_flint, to_flint
 from cmarl_opt._model.chain import next_points, signal_at
 
 from .choices import ChoiceRelaxation
-from .leaves import ExactLeaf, RowBox, Weights
+from .leaves import ExactLeaf, Weights
 from .row_game import RowGame
 
 _DOUBT = 1e4
@@ -22,11 +23,11 @@ _Action = tuple[fmpq, list[tuple[int, fmpq]]]
 """The weighted signals, and γP as (next point, entry)."""
 
 
-def exact_leaf(
-    floats: ChoiceRelaxation, box: RowBox, weights: Weights, budget: Budget
-) -> ExactLeaf:
-    game, allowed = floats.game, floats.allowed(box)
-    rough, plan = floats.planned(allowed, np.array(weights, float), None)
+def exact_leaf(floats: ChoiceRelaxation, box: Flags, weights: Weights, budget: Budget) -> ExactLeaf:
+    """`box` is [row, action]: whether it is allowed."""
+    game = floats.game
+    allowed = np.asarray(game.view.joint(game.tables(box)), bool)
+    rough, plan = floats.planned(allowed, np.array(weights, float))
     margin = _DOUBT * rough.error / game.per_step
     q = plan.action_values
     doubtful = allowed & ~(q < q.max(axis=1, keepdims=True) - margin)

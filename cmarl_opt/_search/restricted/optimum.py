@@ -13,13 +13,13 @@ from cmarl_opt._search.notary import Candidate, Notary
 
 from .climber import Backoff, Climber
 from .row_game import RowGame
-from .tree import RowTree
+from .trees import planted
 
 
 class OptimumSearch:
     def __init__(self, game: RowGame, task: Task) -> None:
         self.game, self.task, self.budget = game, task, task.budget
-        self.tree = RowTree(game, None, task.budget, task.ledger)
+        self.tree = planted(game, None, task)
         # A tied class's dual has a mixture of up to one more policy than there are limits to miss.
         copies = 2 + len(game.missable) if task.space.policy_class.tied else 1
         notary = Notary(task, game.scaling, game.view.action_counts, game.rows, copies)

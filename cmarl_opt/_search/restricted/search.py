@@ -13,7 +13,8 @@ from cmarl_opt._search.found import Task
 
 from .dual import DualSearch
 from .optimum import OptimumSearch
-from .tree import Ceiling, RowTree, raised
+from .tree import raised
+from .trees import Ceiling, ClassTree
 
 _STEPS_PER_AIM = 16
 _A_LITTLE_WORK = 2e6
@@ -42,7 +43,7 @@ class ClassSearch:
     @property
     def upper(self) -> Ceiling:
         """On the optimum: by its own tree, or by the dual's if that is as low."""
-        own = self.optimum.tree.upper
+        own = Ceiling.of(self.optimum.tree)
         return own if self.dual is None or own.value < self.dual.upper.value else self.dual.upper
 
     @property
@@ -122,7 +123,9 @@ class ClassSearch:
         is_wider = dual_width > float(self.upper.value) - float(self.incumbent.value)
         return self.nodes - own <= (3 * own if is_wider else own / 3)
 
-    def _mind_precision(self, tree: RowTree | None, value: Extended, tolerance: Tolerance) -> None:
+    def _mind_precision(
+        self, tree: ClassTree | None, value: Extended, tolerance: Tolerance
+    ) -> None:
         """Turn to exact values once floating point cannot tell a tree's bound from them."""
         if tree is None or self.incumbent.exact or not tree.too_near(value):
             return
@@ -141,6 +144,6 @@ class ClassSearch:
         return Stop.BOUNDS_APART if self.incumbent.best else Stop.NO_RATIONAL_POLICY
 
     @property
-    def _trees(self) -> list[RowTree]:
+    def _trees(self) -> list[ClassTree]:
         own, other = self.optimum.tree, self.dual.tree if self.dual else None
         return [own] if other is None or other is own else [own, other]

@@ -1,16 +1,16 @@
-"""Best-first branch and bound over boxes of rows. The leaves always cover the whole class."""
+"""Best-first branch and bound over boxes of rows that may randomise."""
 
 import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Budget, Stop
-from cmarl_opt._base.numbers import ONE, ZERO, Extended
+from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.cost import Ledger
 from cmarl_opt._proof.parts import Split
 from cmarl_opt._search.tree import Node, Tree
@@ -43,14 +43,6 @@ class _Tip:
 RowNode = Node[RowLeaf, _Tip]
 
 
-class Ceiling(NamedTuple):
-    """What a tree proves of the feasible policies, and what it takes to write that proof."""
-
-    value: Extended
-    tree: Tree[RowLeaf, _Tip]
-    weights: Weights | None
-
-
 class RowTree(Tree[RowLeaf, _Tip]):
     """Bounds the Lagrangian at `weights`, or without them the value of the feasible policies."""
 
@@ -61,18 +53,11 @@ class RowTree(Tree[RowLeaf, _Tip]):
         self._float_weights: Floats | None = None if weights is None else np.array(weights, float)
         self._choices = ChoiceRelaxation(game, self._float_weights, budget)
         box = RowBox(np.zeros(game.available.shape), game.available.astype(float))
-        self.first = self._choices.solve(box, None, -math.inf)
+        self.first = self._choices.solve()
         """The relaxation in which every point chooses for itself."""
         self.stuck: Stop | None = None
-        tip = _Tip(box, self.first, solved=game.deterministic)
+        tip = _Tip(box, self.first, solved=False)
         super().__init__(self._node(self.first.leaf, tip), ledger)
-
-    @property
-    def upper(self) -> Ceiling:
-        value = self.bound
-        if self.weights and not self.weights[0]:  # It can only show that nothing is feasible.
-            value = -math.inf if value < 0 else math.inf
-        return Ceiling(value, self, self.weights)
 
     def take_suggestion(self) -> Floats | None:
         """Rows near the best tip's relaxation, once for each tip."""
@@ -88,20 +73,15 @@ class RowTree(Tree[RowLeaf, _Tip]):
         """Work on the best tip, toward `target`. Some policy is known to reach `value`."""
         (node, tip), too_near = self._top, self.too_near(value)
         cutoff, cut = math.nextafter(float(target), -math.inf), tip.relaxed.cut
-        uncuttable = tip.solved and cut is None
-        if self.game.deterministic:
-            needs_rationals = too_near or uncuttable
-        else:  # An exact leaf has no slopes, so it can be as good only where none are needed.
-            needs_rationals = too_near and node is self.root
-
-        if needs_rationals and not tip.sharpened:
+        # An exact leaf has no slopes, so it can be as good only where none are needed.
+        if too_near and node is self.root and not tip.sharpened:
             self._sharpen(node, tip)
-        elif too_near and not self.game.deterministic:
+        elif too_near:
             self.stuck = Stop.BOUNDS_APART
         elif not tip.solved:
-            self._solve_again(tip, -math.inf if too_near else cutoff)
+            self._solve_again(tip, cutoff)
         elif cut is None:
-            too_large = not self.game.deterministic and not self._slopes.layout.fits
+            too_large = not self._slopes.layout.fits
             self.stuck = Stop.TOO_LARGE if too_large else Stop.BOUNDS_APART
         else:
             self._split(tip, cut, cutoff)
@@ -120,8 +100,7 @@ class RowTree(Tree[RowLeaf, _Tip]):
     def _solved(self, box: RowBox, cutoff: float) -> RowNode:
         """A node for a box within the best tip's."""
         parent, tip = self._top
-        relaxation = self._choices if self.game.deterministic else self._slopes
-        relaxed = relaxation.solve(box, tip.relaxed.leaf, cutoff)
+        relaxed = self._slopes.solve(box, tip.relaxed.leaf, cutoff)
         bound = self._bound_of(relaxed.leaf)
         work = _Tip(box, relaxed, solved=bound > cutoff)
         if work.solved and not bound < parent.bound - 2 * relaxed.leaf.error:
@@ -131,13 +110,7 @@ class RowTree(Tree[RowLeaf, _Tip]):
     def _sharpen(self, node: RowNode, tip: _Tip) -> None:
         """Try for a better bound in rationals."""
         simple = (Fraction(w).limit_denominator(_SIMPLE) for w in tip.relaxed.leaf.weights.tolist())
-        leaf = exact_leaf(self._choices, tip.box, self.weights or tuple(simple), self.budget)
-        if self.weights is None and tip.solved and tip.relaxed.cut is None:
-            # The box holds one policy, which may miss a limit by too little for floating point.
-            for k in self.game.missable.tolist():
-                ray = tuple(ONE if i == k else ZERO for i in range(len(leaf.weights)))
-                if (missed := exact_leaf(self._choices, tip.box, ray, self.budget)).bound < 0:
-                    leaf = missed
+        leaf = exact_leaf(self._choices, tip.box.hi > 0, self.weights or tuple(simple), self.budget)
         tip.sharpened = True
         if self._bound_of(leaf) < node.bound:
             self.replace_best(self._node(leaf, tip))
@@ -157,7 +130,7 @@ class RowTree(Tree[RowLeaf, _Tip]):
 
     @cached_property
     def _slopes(self) -> "SlopeRelaxation":
-        from .slopes import SlopeRelaxation  # Deterministic classes need not wait for SciPy.
+        from .slopes import SlopeRelaxation  # A root that closes need not wait for SciPy.
 
         return SlopeRelaxation(self.game, self._float_weights, self.budget)
 
