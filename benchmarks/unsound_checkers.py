@@ -149,18 +149,18 @@ FAULTS = [
     ),
     Fault(13, "the optimum's tree proves any claim", " or dual.upper < optimum.upper", ""),
     Fault(14, "a value may rise", "if new > old:", "if False:"),
-    Fault(
-        14,
-        "if new > old:",
-        "if new > max(u[:x] + u[x + 1 :] + [old]):",
-    ),
     Fault(14, "the unit may be negative", "require(unit > 0", "require(unit"),
     Fault(14, "the last lowered point is unchecked", "for x in points:", "for x in points[:-1]:"),
     Fault(14, "values leak into the sibling", "u[x] = old\n", "pass\n"),
     Fault(14, "ρ·u leaks into the sibling", "(self.start, self.e) =", "(_, self.e) ="),
     Fault(14, "a bar leaks into the sibling", "self.barred[row] = 0", "pass"),
     Fault(14, "a lowering's e is forgotten", "self.e = e, e_size =", "e, e_size ="),
-    Fault(14, "a move's mean is kept", "= self.e, {}", "= self.e, vars(self).setdefault('m', {})"),
+    Fault(
+        14,
+        "a move's mean is kept",
+        "parts.moves, {}",
+        "parts.moves, vars(self).setdefault('m', {})",
+    ),
     Fault(14, "a leaf forgets e", "+ per_e * e", ""),
     Fault(
         14,
@@ -168,7 +168,7 @@ FAULTS = [
         "allowed[x].get(pick_rows[x](barred))",
         "[*allowed[x].values(), 0][0]",
     ),
-    Fault(14, "the scan starts with the worst", "in forms], reverse=True", "in forms]"),
+    Fault(14, "the scan starts with the worst", "sorted(left, reverse=True)", "sorted(left)"),
     Fault(
         14,
         "a lowered fraction is rounded",

@@ -94,6 +94,8 @@ Exact = int | Fraction
 Weights = tuple[int, ...]  # w, λ_1 … λ_K and their scale, in lowest terms.
 Allowed = tuple[tuple[bool, ...], ...]  # [agent][action]: whether it is available.
 Form = tuple[tuple[int, ...], tuple[int, ...]]  # Positions in increasing order, and coefficients.
+# A function that picks operands, and their coefficients. Two spare picks keep the first a tuple.
+Term = tuple[Callable[[Any], Any], Sequence[int]]
 Operands = list[int] | dict[int, int]  # [position]
 
 
@@ -297,40 +299,17 @@ class PolicyClass:
         return list(map(self.game.table, self.points))
 
     @cached_property
-    def distinct_tables(self) -> dict[int, StateTable]:
-        return {id(table): table for table in self.tables}
-
-    @cached_property
-    def terms(self) -> list[list[tuple[Any, tuple[int, ...]]]]:
-        """[x]: each form, as a function that picks its operands, and its coefficients."""
-        ready = {  # Two spare positions keep what is picked a tuple; no coefficient meets them.
+    def terms(self) -> list[list[Term]]:
+        """[x][form], over the `operands` of its step."""
+        ready: dict[int, list[Term]] = {
             key: [(itemgetter(*positions, 0, 0), numbers) for positions, numbers in table.forms]
-            for key, table in self.distinct_tables.items()
+            for key, table in {id(table): table for table in self.tables}.items()
         }
         return [ready[id(table)] for table in self.tables]
 
     @cached_property
-    def moves(self) -> tuple[list[list[int]], list[tuple[Any, list[int]]]]:
-        """[x][form]: the number of its *move*, which is its successors' part. Many forms share one.
-
-        And [move]: a function that picks its successors from u, and their coefficients times top.
-        """
-        signals, top = len(self.game.limits) + 1, self.game.discount.numerator
-        parts: dict[Form, int] = defaultdict(count().__next__)
-        by_table = {
-            key: [parts[p[i:], c[i:]] for p, c in table.forms for i in [bisect_left(p, signals)]]
-            for key, table in self.distinct_tables.items()
-        }
-        numbers: dict[tuple[int, int], int] = defaultdict(count().__next__)
-        by_point = [
-            [numbers[shift, part] for part in by_table[id(table)]]
-            for shift, table in zip(map(self.game.next_step, self.points), self.tables)
-        ]
-        listed, moves = list(parts), []
-        for shift, part in numbers:
-            successors = [self.numbers[shift + i - signals] for i in listed[part][0]]
-            moves.append((itemgetter(*successors, 0, 0), [top * p for p in listed[part][1]]))
-        return by_point, moves
+    def parts(self) -> Parts:
+        return Parts(self)
 
     @cached_property
     def available(self) -> list[Allowed]:
@@ -406,6 +385,49 @@ class PolicyClass:
         if self.version == 1:
             return {key: found[key] for key in found if key in known}
         return only(found, what, *known)
+
+
+class Parts:
+    """Every form as a sum of two terms: its *signals*, over (w, λ), and its *move*, over u.
+
+    Many forms share a term. This pays for itself where the tables are gone through many times.
+    """
+
+    def __init__(self, policies: PolicyClass) -> None:
+        game, first = policies.game, len(policies.game.limits) + 1
+        top, bottom = game.discount.as_integer_ratio()
+        heads, tails, moves = (defaultdict[Any, int](count().__next__) for _ in range(3))
+        by_table = {}
+        for key, table in {id(table): table for table in policies.tables}.items():
+            cut = [(p, c, bisect_left(p, first)) for p, c in table.forms]
+            by_table[key] = (
+                [heads[p[:i], c[:i]] for p, c, i in cut],
+                [tails[p[i:], c[i:]] for p, c, i in cut],
+            )
+        self.numbers = [  # [x]: by form, the numbers of its signals, and those of its moves.
+            (by_table[id(table)][0], [moves[shift, tail] for tail in by_table[id(table)][1]])
+            for shift, table in zip(map(game.next_step, policies.points), policies.tables)
+        ]
+        self.signals: list[Term] = [
+            (itemgetter(*p, 0, 0), [bottom * n for n in c]) for p, c in heads
+        ]
+        self.moves: list[Term] = []
+        listed = list(tails)
+        for shift, tail in moves:
+            successors = [policies.numbers[shift + i - first] for i in listed[tail][0]]
+            self.moves.append((itemgetter(*successors, 0, 0), [top * p for p in listed[tail][1]]))
+
+    def values(self, weights: list[int], u: list[int]) -> list[list[int]]:
+        """[x][form]: (d + u(x)) · table.scale · bottom."""
+        signal, move = (
+            evaluated(self.signals, weights).__getitem__,
+            evaluated(self.moves, u).__getitem__,
+        )
+        return [list(map(add, map(signal, own), map(move, moves))) for own, moves in self.numbers]
+
+
+def evaluated(terms: list[Term], operands: Operands) -> list[int]:
+    return [sum(map(mul, coefficients, pick(operands))) for pick, coefficients in terms]
 
 
 class Box(NamedTuple):
@@ -794,33 +816,22 @@ class Line:
         require(unit > 0, "the unit must be positive")
         u, u_scale = vector(items(line["potential"], "the potential", len(policies.points)))
         in_units = [(Fraction(*weight) / unit).as_integer_ratio() for weight in weights]
-        (*self.factors, factor), self.scale = common([*in_units, (1, u_scale)])
+        (*factors, factor), self.scale = common([*in_units, (1, u_scale)])
         self.weights, root = in_lowest_terms(*common(weights)), [n * factor for n in u]
         self.u: list[Exact] = list(root)
         self.start: Exact = policies.at_start(root)
 
-        bottom, (move_numbers, self.moves) = game.discount.denominator, policies.moves
-        factors = [bottom * w for w in self.factors]
-        signals = {
-            key: [
-                dot(c, map(factors.__getitem__, p[: bisect_left(p, len(factors))]))
-                for p, c in table.forms
-            ]
-            for key, table in policies.distinct_tables.items()
-        }
-        means = [dot(chances, pick(root)) for pick, chances in self.moves]
-        self.forms, d = [], []  # [x]: by form, q at the root, its signals' part, and its move.
-        for table, moves, own in zip(policies.tables, move_numbers, root):
-            q = list(map(add, signals[id(table)], map(means.__getitem__, moves)))
-            self.forms.append((q, signals[id(table)], moves))
-            d.append((max(q) - own * table.scale * bottom, table.scale * bottom))
-        self.e, self.sizes = largest(d), [size for _, size in d]
+        self.at_root = policies.parts.values(factors, root)  # [x][form]: q
+        self.signals = evaluated(policies.parts.signals, factors)
+        self.sizes = [table.scale * game.discount.denominator for table in policies.tables]
+        points = zip(self.at_root, root, self.sizes)
+        self.e = largest((max(q) - own * size, size) for q, own, size in points)
         # The spare keeps what is picked a tuple.
         self.pick_rows = [itemgetter(*rows, rows[0]) for rows in zip(*policies.rows)]
         self.allowed: list[dict[object, list[Any]]] = [{} for _ in root]
 
         shares, limits, scale = game.offsets
-        self.shares, self.owed = dict(zip(policies.starts, shares)), dot(self.factors[1:], limits)
+        self.shares, self.owed = dict(zip(policies.starts, shares)), dot(factors[1:], limits)
         terms = unit / self.scale / scale, unit / self.scale * game.total_discount
         self.terms = common([term.as_integer_ratio() for term in terms])
 
@@ -846,7 +857,7 @@ class Line:
         require(len(before) == len(points), "a point is lowered twice in one entry")
 
         barred, sizes, pick_rows, allowed = self.barred, self.sizes, self.pick_rows, self.allowed
-        (e, e_size), means = self.e, {}
+        (e, e_size), moves, means = self.e, self.policies.parts.moves, {}
         for x in points:
             level = u[x] * (size := sizes[x])
             enough = level + e * size // e_size
@@ -854,7 +865,7 @@ class Line:
                 if at_root <= enough:  # u only falls, so no later q can be above it either.
                     break
                 if move not in means:
-                    pick, chances = self.moves[move]
+                    pick, chances = moves[move]
                     means[move] = sum(map(mul, chances, pick(u)))
                 q += means[move]
                 if q > enough and (q - level) * e_size > e * size:
@@ -868,13 +879,14 @@ class Line:
 
     def allow(self, x: int) -> list[Any]:
         """The forms that the boxes leave at x, with the greatest q at the root first."""
-        barred, (q, signals, moves) = self.pick_rows[x](self.barred), self.forms[x]
-        joints = joints_left(self.policies.available[x], barred)
-        forms = set(map(self.policies.tables[x].form_of.__getitem__, joints))
-        self.allowed[x][barred] = sorted(
-            [(q[i], signals[i], moves[i]) for i in forms], reverse=True
+        policies, barred, q = self.policies, self.pick_rows[x](self.barred), self.at_root[x]
+        joints, (signals, moves) = (
+            joints_left(policies.available[x], barred),
+            policies.parts.numbers[x],
         )
-        return self.allowed[x][barred]
+        forms = set(map(policies.tables[x].form_of.__getitem__, joints))
+        left = [(q[i], self.signals[signals[i]], moves[i]) for i in forms]
+        return self.allowed[x].setdefault(barred, sorted(left, reverse=True))
 
 
 # 3. The greatest mean of d
@@ -1054,13 +1066,13 @@ class Maxima:
         top = box_scale << digits.bits
         factors = [top, *chain(*spread.values())]
         packed = [sum(map(mul, factors, own)) for own in zip(leaf.potential, *columns)]
-        operands = policies.operands([w * top for w in leaf.weights], packed)
+        by_form = policies.parts.values([w * top for w in leaf.weights], packed)
         prices = [list(zip(*own)) for own in leaf.prices]  # [agent][x][action]
 
         results: list[int] = []  # [point and corner tuple]
         spans = []
         for x, boxes in played.items():
-            table, z, own = policies.tables[x], operands[policies.steps[x]], packed[x]
+            table, own = policies.tables[x], packed[x]
             paid, unsloped = [], dict[int, tuple[Box, Sequence[int]]]()
             for rows, box, h in zip(policies.rows, boxes, [by_point[x] for by_point in prices]):
                 paid.append([n * table.scale * bottom * top for n in h])
@@ -1071,8 +1083,7 @@ class Maxima:
                     unsloped[row] = box, list(map(add, earlier, h))
             for box, total in unsloped.values():  # There g_j = −Σ h, whatever the corners.
                 own += min([dot(theta, total) for theta in corners(box)]) * (top // box.scale)
-            by_form = [sum(map(mul, numbers, pick(z))) for pick, numbers in policies.terms[x]]
-            by_joint = map(by_form.__getitem__, table.form_of)
+            by_joint = map(by_form[x].__getitem__, table.form_of)
             values = list(map(add, by_joint, outer_sum(paid)) if paid else by_joint)
             rest, start = digits.halves - own * units[x] * bottom, len(results)
             results += [mean + rest for mean in corner_means(values, boxes)]
