@@ -2,7 +2,6 @@
 
 import codecs
 import math
-from decimal import Decimal
 from fractions import Fraction
 
 from cmarl_opt._base.interval import Interval
@@ -59,9 +58,7 @@ def _interval_text(interval: Interval) -> str:
     for digits in range(_DIGITS, _FEWEST_DIGITS - 1, -1):
         ends = {decimal_text(end, digits=digits) for end in (interval.lower, interval.upper)}
         if len(ends) == 1:
-            number = Decimal(text := ends.pop())
-            is_padded = number.adjusted() >= digits  # with zeros that are not proved
-            return f"≈{number.normalize():e}" if is_padded else f"≈{text}"
+            return f"≈{ends.pop()}"
     return "[{}, {}]".format(*interval.rounded(fewest=3 if interval.width < math.inf else 5))
 
 

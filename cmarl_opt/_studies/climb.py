@@ -98,6 +98,7 @@ class Climb:
             for done, words in enumerate(waiting):
                 yield
                 share = budget.remaining / (len(waiting) - done) if is_last else seconds
+                log.note(budget, "the class [%s] gets up to %.1f s", ", ".join(words), share)
                 self._take_turn(words, Budget(min(share, budget.remaining), budget))
         cut = Stop.INTERRUPTED if budget.interrupted else Stop.TIME_LIMIT
         self.reasons = dict.fromkeys(order, cut.value) | self.reasons
@@ -138,7 +139,6 @@ class Climb:
         is_first = not words and not own and not had  # It bounds every row, so it is never skipped.
         if not is_first and (budget.over or budget.remaining < _WORTH_RESTARTING * had):
             return
-        log.note(budget, "the class [%s] gets %.1f s", ", ".join(words), budget.remaining)
         try:
             result = self._search(words, budget)
         except MemoryError:
