@@ -1,5 +1,7 @@
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -82,10 +84,13 @@ def test_an_output_never_replaces_the_input_or_a_link(cli):
 
 def test_ctrl_c_outside_a_search_exits_with_3(cli, monkeypatch):
     def interrupted(*_, **__):
-        raise KeyboardInterrupt
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(60)  # A solver that does not return.
 
+    released = threading.Event()
     monkeypatch.setattr(cmarl_opt, "relax", interrupted)
     assert cli("relax", "example1").code == 3
+    released.set()
 
 
 def test_a_start_is_used_and_is_never_overwritten(cli, write):

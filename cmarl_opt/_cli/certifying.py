@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -96,7 +97,8 @@ def relax(
     as_json: options.AsJson = False,
 ) -> None:
     """Solve the LP relaxation, in which the agents may correlate."""
-    relaxation = terminal.interruptibly(lambda: cmarl_opt.relax(game, time_limit=time_limit))
+    with ThreadPool(1) as thread:  # Ctrl-C abandons it, since HiGHS would not heed that for long.
+        relaxation = thread.apply(cmarl_opt.relax, (game,), {"time_limit": time_limit})
     terminal.present(relaxation, as_json)
     raise Exit(terminal.STOPPED if relaxation.status == "unresolved" else 0)
 

@@ -5,13 +5,11 @@ import json
 import logging
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.text import Text
@@ -29,14 +27,13 @@ if TYPE_CHECKING:
 
 REJECTED, BAD_INPUT, STOPPED, INTERNAL_ERROR = 1, 2, 3, 4
 
-Writer = Callable[[Path], object]
-
-_Result = TypeVar("_Result")
 _SECONDS_PER_UPDATE = 0.1
 _LOG = logging.getLogger("cmarl_opt.search")
 
 
-def present(result: Reportable, as_json: bool, *files: tuple[Path | None, Writer]) -> None:
+def present(
+    result: Reportable, as_json: bool, *files: tuple[Path | None, Callable[..., Any]]
+) -> None:
     """Show an answer, and write each file that has a path. No failure costs any of the others."""
     failures = []
 
@@ -108,20 +105,6 @@ def check_outputs(inputs: Iterable[Any], *outputs: Path | None, plot: Path | Non
                 f"{path}: this command already reads or writes that file; name another"
             )
         taken.add(os.path.realpath(path))
-
-
-def interruptibly(work: Callable[[], _Result]) -> _Result:
-    """`work()`, on a thread that Ctrl-C abandons: for a library that would not heed it for long."""
-    outcome: Future[_Result] = Future()
-
-    def attempt() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    return outcome.result()
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class _Solver(NamedTuple):
     local: bool = False
 
 
-_TESTED = {
+_SOLVERS = {
     # SCIP hangs when its log fills Pyomo's pipe, so it must keep quiet.
     "scip": _Solver("scip_direct", lambda _, gap: {"limits/absgap": gap, "display/verblevel": 0}),
     "maingo": _Solver(
@@ -51,9 +51,10 @@ _TESTED = {
         needs_inequalities=True,
         local=True,
     ),
+    # These two and GAMS have not been tried.
+    "baron": _Solver("baron", lambda seconds, _: {"MaxTime": seconds}),
+    "couenne": _Solver("couenne", lambda seconds, _: {"bonmin.time_limit": seconds}),
 }
-_TIME_OPTIONS = {"baron": "MaxTime", "couenne": "bonmin.time_limit"}
-"""These and GAMS have not been tried."""
 
 _STATUSES = {
     TerminationCondition.optimal: "finished",
@@ -69,7 +70,7 @@ _BUILDS_OF_OVERHEAD = 4  # Building the model, handing it over and reading the a
 def answer(
     folder: Path, solver: str, form: Form, policies: list[str], time_limit: float, gap: float
 ) -> dict[str, Any]:
-    known = _TESTED.get(solver) or _untested(solver)
+    known = _SOLVERS.get(solver, _Solver(solver, lambda *_: {}))
     optimiser = pyo.SolverFactory(known.pyomo_name)
     if not optimiser.available(exception_flag=False):
         return {"status": "unavailable"}
@@ -116,11 +117,6 @@ def answer(
         found["value"] = _finite(pyo.value(model.objective, exception=False))
         found["policy"] = [table.round(12).tolist() for table in solved_policy(model, space)]
     return found
-
-
-def _untested(name: str) -> _Solver:
-    option = _TIME_OPTIONS.get(name)
-    return _Solver(name, lambda seconds, _: {option: seconds} if option else {})
 
 
 def _finite(value: object) -> float | None:

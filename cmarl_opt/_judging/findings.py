@@ -8,8 +8,7 @@ from typing import NamedTuple
 from cmarl_opt._base.interval import Interval
 from cmarl_opt._base.numbers import ZERO, decimal_text, short_text
 from cmarl_opt._model.evaluation import Evaluation
-from cmarl_opt._reports.cells import cell_text
-from cmarl_opt._reports.wording import class_name, listed
+from cmarl_opt._reports.wording import class_name, listed, number_text
 from cmarl_opt._solving.result import Verified
 
 from .report import Audit, Finding
@@ -35,7 +34,7 @@ def about_policy(audit: Audit, scale: Scale) -> Iterator[Finding]:
     if audit.suboptimality.upper == -math.inf:
         yield Finding("infeasible", f"No {policies} meet these constraints.")
     elif audit.suboptimality.upper < 0:
-        excess = _number(-audit.suboptimality)
+        excess = number_text(-audit.suboptimality)
         yield Finding(
             "above optimum", f"Its value is {excess} above the optimum because it {_flaw(audit)}."
         )
@@ -46,7 +45,7 @@ def about_policy(audit: Audit, scale: Scale) -> Iterator[Finding]:
 def _about_limits(evaluation: Evaluation) -> Iterator[Finding]:
     for c in evaluation.constraints:
         if c.slack_bounds.upper < 0:
-            miss = _number(-c.slack_bounds)
+            miss = number_text(-c.slack_bounds)
             yield Finding("infeasible", f"It misses the limit on {c.name} by {miss}.")
         elif c.slack < 0:
             yield Finding(
@@ -85,12 +84,12 @@ def _about_gains(audit: Audit, scale: Scale) -> Iterator[Finding]:
         yield Finding("optimal", f"It is optimal{within}.{caveat}")
     elif able := [name for name, gain in gains.items() if gain.lower > worthwhile]:
         for name in able:
-            yield Finding("improvable", f"Agent {name} alone can gain {_number(gains[name])}.")
+            yield Finding("improvable", f"Agent {name} alone can gain {number_text(gains[name])}.")
     elif distance.lower <= small:
         yield Finding("undecided", f"Its distance from the optimum lies in {distance}.")
     elif most_alone < distance.lower:
         alone = f"gain more than {_at_most(most_alone)}" if most_alone > 0 else "improve it"
-        team = _number(distance)
+        team = number_text(distance)
         yield Finding("stuck", f"No agent can {alone} alone; a joint change gains {team}.")
     else:
         alone = (
@@ -98,7 +97,7 @@ def _about_gains(audit: Audit, scale: Scale) -> Iterator[Finding]:
             if gains
             else "The agents share their policy, so none can change it alone."
         )
-        better = f"A better policy gains {'the team ' * audit.selfish}{_number(distance)}."
+        better = f"A better policy gains {'the team ' * audit.selfish}{number_text(distance)}."
         yield Finding("suboptimal", better if audit.selfish else f"{better} {alone}")
 
 
@@ -120,7 +119,9 @@ def about_equilibrium(
         yield Finding("equilibrium", f"No agent can raise its own reward alone{within}.")
     elif able := [own for own in gains if own.gain.lower > own.slight]:
         for agent, gain, _ in able:
-            yield Finding("improvable", f"Agent {agent} alone can gain {_number(gain)} for itself.")
+            yield Finding(
+                "improvable", f"Agent {agent} alone can gain {number_text(gain)} for itself."
+            )
     else:
         yield Finding("undecided", "Whether it is an equilibrium is not known.")
 
@@ -139,16 +140,16 @@ def about_multipliers(
     priced = Interval(least, least + spread)
     short = bound - evaluation.bounds - priced
     if bound.lower > proved.dual.upper:
-        verdict = f"above its minimum, {_number(proved.dual)}"
+        verdict = f"above its minimum, {number_text(proved.dual)}"
     elif bound.exact and bound == proved.dual:
         verdict = "its minimum"
     else:
-        verdict = f"not known to be above its minimum, {_number(proved.dual)}"
+        verdict = f"not known to be above its minimum, {number_text(proved.dual)}"
     yield Finding(
         "multipliers",
-        f"At these multipliers the dual function is {_number(bound)}, which is {verdict}. "
-        f"The policy's Lagrangian falls {_number(short)} short of it, and Σ multiplier × slack "
-        f"is {_number(priced)}; at a saddle point both are 0.",
+        f"At these multipliers the dual function is {number_text(bound)}, which is {verdict}. "
+        f"The policy's Lagrangian falls {number_text(short)} short of it, and Σ multiplier × slack "
+        f"is {number_text(priced)}; at a saddle point both are 0.",
     )
     for c, multiplier in pairs:
         if cap is not None and multiplier >= cap * (1 - _CAP_TOLERANCE):
@@ -167,9 +168,9 @@ def about_claim(claim: Fraction, evaluation: Evaluation, proved: Verified, scale
         large = "; that is large beside the value" * scale.is_large(farthest, evaluation.bounds)
         verdict = f"agrees with the policy's value{within}{large}"
     elif error.lower > 0:
-        verdict = f"is {_number(error)} above the policy's value"
+        verdict = f"is {number_text(error)} above the policy's value"
     elif error.upper < 0:
-        verdict = f"is {_number(-error)} below the policy's value"
+        verdict = f"is {number_text(-error)} below the policy's value"
     else:
         verdict = "lies within the bounds on the policy's value"
     message = f"The claimed value {short_text(claim)} {verdict}."
@@ -192,8 +193,3 @@ def _by_agent(audit: Audit) -> dict[str, Interval]:
 def _at_most(bound: Fraction | float) -> str:
     """An upper bound in few digits."""
     return text if len(text := short_text(bound)) <= 7 else decimal_text(bound, "up", 3)
-
-
-def _number(claim: Interval) -> str:
-    """A proved quantity in a sentence."""
-    return short_text(claim.lower) if claim.exact else cell_text(claim)

@@ -39,16 +39,12 @@ def cell_text(cell: Cell) -> str:
 
 def printable(text: str) -> str:
     """`text` with control characters spelt out, so that they cannot steer a terminal."""
-    return text if text.isprintable() else "".join(map(_spelt, text))
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def legible(text: str, encoding: str | None) -> str:
     """`text` as a console with this encoding can show it."""
     return text.encode(encoding, IN_ASCII).decode(encoding) if encoding else text
-
-
-def _spelt(character: str) -> str:
-    return character if character.isprintable() else repr(character)[1:-1]
 
 
 def _interval_text(interval: Interval) -> str:

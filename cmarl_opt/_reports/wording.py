@@ -14,7 +14,7 @@ from cmarl_opt._model.policy import correlation
 from cmarl_opt._model.policy_class import PolicySpace
 
 from .blocks import Block, Table
-from .cells import Cell
+from .cells import cell_text
 
 MOST_ROWS = 20
 FEASIBILITY = {
@@ -82,13 +82,8 @@ def limit_text(sense: Sense, limit: Fraction) -> str:
 
 def constraint_blocks(game: Game, standings: Iterable[Sequence[Interval]]) -> Iterator[Block]:
     """A table of each constraint's (value, slack)."""
-
-    def cell(value: Interval) -> Cell:
-        """The checker's enclosure of a value is far narrower than anyone wants to read."""
-        return number_text(value) if value.exact else value
-
     rows = [
-        [c.name, limit_text(c.sense, c.limit), *map(cell, standing)]
+        [c.name, limit_text(c.sense, c.limit), *map(number_text, standing)]
         for c, standing in zip(game.constraints, standings, strict=True)
     ]
     if rows:
@@ -100,7 +95,8 @@ def evaluation_blocks(game: Game, evaluation: Evaluation) -> Iterator[Block]:
 
 
 def number_text(value: Interval) -> str:
-    return short_text(value.lower) if value.exact else str(value)
+    """A proved quantity, in about as many digits as anyone wants to read."""
+    return short_text(value.lower) if value.exact else cell_text(value)
 
 
 def policy_blocks(
