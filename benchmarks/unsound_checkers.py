@@ -87,7 +87,7 @@ FAULTS = [
         "B.numerator, B.den",
         "B.numerator - Fraction(B.denominator, 10**25), B.den",
     ),
-    Fault(6, "B = 0 proves infeasibility", "numerator < 0,", "numerator <= 0,"),
+    Fault(6, "B = 0 proves infeasibility", "numerator < 0 else", "numerator <= 0 else"),
     Fault(
         6,
         "the optimum's tree bounds correlated play",
@@ -150,7 +150,7 @@ FAULTS = [
     Fault(13, "the optimum's tree proves any claim", " or dual.upper < optimum.upper", ""),
     Fault(14, "a value may rise", "if new > old:", "if False:"),
     Fault(14, "the unit may be negative", "require(unit > 0", "require(unit"),
-    Fault(14, "the last lowered point is unchecked", "for x in points:", "for x in points[:-1]:"),
+    Fault(14, "the last lowered point is unchecked", "for x in before:", "for x in points[:-1]:"),
     Fault(14, "values leak into the sibling", "u[x] = old\n", "pass\n"),
     Fault(14, "ρ·u leaks into the sibling", "(self.start, self.e) =", "(_, self.e) ="),
     Fault(14, "a bar leaks into the sibling", "self.barred[row] = 0", "pass"),
@@ -165,8 +165,8 @@ FAULTS = [
     Fault(
         14,
         "the allowed actions are found once",
-        "allowed[x].get(pick_rows[x](barred))",
-        "[*allowed[x].values(), 0][0]",
+        "allowed.get(pick_rows(barred))",
+        "[*allowed.values(), 0][0]",
     ),
     Fault(14, "the scan starts with the worst", "sorted(left, reverse=True)", "sorted(left)"),
     Fault(

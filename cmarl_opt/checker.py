@@ -419,10 +419,8 @@ class Parts:
 
     def values(self, weights: list[int], u: list[int]) -> list[list[int]]:
         """[x][form]: (d + u(x)) · table.scale · bottom."""
-        signal, move = (
-            evaluated(self.signals, weights).__getitem__,
-            evaluated(self.moves, u).__getitem__,
-        )
+        signal = evaluated(self.signals, weights).__getitem__
+        move = evaluated(self.moves, u).__getitem__
         return [list(map(add, map(signal, own), map(move, moves))) for own, moves in self.numbers]
 
 
@@ -649,20 +647,20 @@ def check_tree(policies: PolicyClass, proof: dict[str, Any], upper: Bound) -> se
         for leaf, own_base, e in zip(batch, bases, Maxima(policies).find(batch, enough)):
             # Rule 5: with e the greatest mean of d in the boxes, feasible policies have w·V_0 ≤ B.
             B = own_base + T * e
-            with located(f"tree, node {leaf.position}"):
-                check_bound(leaf.weights[0], B.numerator, B.denominator, upper)
+            if fault := rule_6(leaf.weights[0], B.numerator, B.denominator, upper):
+                raise Rejected(f"tree, node {leaf.position}: {fault}")
     return walk.weights
 
 
-def check_bound(w: int, numerator: Exact, denominator: int, upper: Bound) -> None:
-    """Rule 6, for B = numerator/denominator."""
-    fault = "the leaf's bound is above the claim 'upper'"
+def rule_6(w: int, numerator: Exact, denominator: int, upper: Bound) -> str:
+    """What is wrong with a leaf whose B is numerator/denominator, if anything."""
     if not w:
-        require(numerator < 0, "the leaf does not prove its box infeasible")
-    elif isinstance(upper, float):
-        require(upper == inf, fault)
+        return "" if numerator < 0 else "the leaf does not prove its box infeasible"
+    if isinstance(upper, float):
+        holds = upper == inf
     else:
-        require(numerator * upper.denominator <= upper.numerator * denominator, fault)
+        holds = numerator * upper.denominator <= upper.numerator * denominator
+    return "" if holds else "the leaf's bound is above the claim 'upper'"
 
 
 def base(policies: PolicyClass, leaf: Leaf) -> Fraction:
@@ -711,7 +709,8 @@ class Walk:
                 if "line" in node:
                     line = self.lines[index(node["line"], len(self.lines), "a leaf's line")]
                     weights = line.weights
-                    check_bound(weights[0], *line.bound(), self.upper)
+                    if fault := rule_6(weights[0], *line.bound(), self.upper):
+                        raise Rejected(fault)
                 else:
                     yield (leaf := read_leaf(policies, node, position, dict(self.boxes)))
                     weights = in_lowest_terms(leaf.weights, leaf.scale)
@@ -823,12 +822,12 @@ class Line:
 
         self.at_root = policies.parts.values(factors, root)  # [x][form]: q
         self.signals = evaluated(policies.parts.signals, factors)
-        self.sizes = [table.scale * game.discount.denominator for table in policies.tables]
-        points = zip(self.at_root, root, self.sizes)
-        self.e = largest((max(q) - own * size, size) for q, own, size in points)
-        # The spare keeps what is picked a tuple.
-        self.pick_rows = [itemgetter(*rows, rows[0]) for rows in zip(*policies.rows)]
-        self.allowed: list[dict[object, list[Any]]] = [{} for _ in root]
+        sizes = [table.scale * game.discount.denominator for table in policies.tables]
+        self.e = largest((max(q) - n * size, size) for q, n, size in zip(self.at_root, root, sizes))
+        # [x]: its size, a function that picks its rows and a spare, and what `allow` has found.
+        self.points: list[tuple[int, Any, dict[object, list[Any]]]] = [
+            (size, itemgetter(*rows, rows[0]), {}) for size, rows in zip(sizes, zip(*policies.rows))
+        ]
 
         shares, limits, scale = game.offsets
         self.shares, self.owed = dict(zip(policies.starts, shares)), dot(factors[1:], limits)
@@ -856,20 +855,20 @@ class Line:
                 self.start += shares[x] * (new - old)
         require(len(before) == len(points), "a point is lowered twice in one entry")
 
-        barred, sizes, pick_rows, allowed = self.barred, self.sizes, self.pick_rows, self.allowed
-        (e, e_size), moves, means = self.e, self.policies.parts.moves, {}
-        for x in points:
-            level = u[x] * (size := sizes[x])
-            enough = level + e * size // e_size
-            for at_root, q, move in allowed[x].get(pick_rows[x](barred)) or self.allow(x):
+        barred, about, moves, means = self.barred, self.points, self.policies.parts.moves, {}
+        e, e_size = self.e
+        for x in before:
+            size, pick_rows, allowed = about[x]
+            enough = u[x] * size + (e and e * size // e_size)
+            for at_root, signals, move in allowed.get(pick_rows(barred)) or self.allow(x):
                 if at_root <= enough:  # u only falls, so no later q can be above it either.
                     break
                 if move not in means:
                     pick, chances = moves[move]
                     means[move] = sum(map(mul, chances, pick(u)))
-                q += means[move]
-                if q > enough and (q - level) * e_size > e * size:
-                    self.e = e, e_size = Fraction(q - level, size).as_integer_ratio()
+                if (q := signals + means[move]) > enough:
+                    d = Fraction(q - u[x] * size, size).as_integer_ratio()
+                    self.e = e, e_size = largest([self.e, d])
         return before
 
     def restore(self, totals: tuple[Exact, Ratio], values: dict[int, Exact]) -> None:
@@ -879,14 +878,12 @@ class Line:
 
     def allow(self, x: int) -> list[Any]:
         """The forms that the boxes leave at x, with the greatest q at the root first."""
-        policies, barred, q = self.policies, self.pick_rows[x](self.barred), self.at_root[x]
-        joints, (signals, moves) = (
-            joints_left(policies.available[x], barred),
-            policies.parts.numbers[x],
-        )
+        policies, q, (_, pick_rows, allowed) = self.policies, self.at_root[x], self.points[x]
+        signals, moves = policies.parts.numbers[x]
+        joints = joints_left(policies.available[x], barred := pick_rows(self.barred))
         forms = set(map(policies.tables[x].form_of.__getitem__, joints))
         left = [(q[i], self.signals[signals[i]], moves[i]) for i in forms]
-        return self.allowed[x].setdefault(barred, sorted(left, reverse=True))
+        return allowed.setdefault(barred, sorted(left, reverse=True))
 
 
 # 3. The greatest mean of d

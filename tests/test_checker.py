@@ -159,7 +159,7 @@ def test_the_script_says_why_it_refuses_a_game_that_verify_repairs(cli, write, c
 
 def true_in_closed_form(certificate, claims):
     """Hold accepted claims against a one-state game's own formula, on a grid of policies."""
-    game = read_game(certificate["game"])
+    game = read_game(certificate["game"], name="mutant", discount=None, horizon=None)
     horizon = 1 / (1 - game.discount)
 
     def worth(joint):
