@@ -51,7 +51,9 @@ def false_in_result(
     truth: Truth, result: cmarl_opt.Result, explanation: cmarl_opt.Explanation
 ) -> Iterator[str]:
     case, optimum, dual = truth.case, truth.optimum, truth.dual
-    settled = max(result.optimum.width, result.dual.width) <= result.tolerance
+    least_dual = max(result.dual.lower, result.optimum.lower)
+    widths = result.optimum.width, Interval(least_dual, result.dual.upper).width
+    settled = max(widths) <= result.tolerance
     infeasible = optimum.lower == _NOTHING == result.optimum.upper
     rules: Rules = {
         "Optimal.": lambda: settled and optimum.upper > _NOTHING,
