@@ -58,6 +58,28 @@ def test_what_cannot_be_read_is_set_aside(content):
     assert Path("out/example1+2.certificate.json.gz").read_bytes() == unreadable
 
 
+def test_an_old_proof_that_cannot_be_joined_is_not_lost():
+    """Version 1 has numbers for an unreachable state. It has the best policy, and a poor bound."""
+    old = document(EXAMPLE_CERTIFICATE)
+    old["game"]["states"] = 2
+    old["game"]["transitions"].append([1, "*", 1, "1"])
+    for proof in (old["optimum"], old["dual"]):
+        proof["upper"] = "100"
+        for table in proof["policy"]:
+            table.append(table[0])
+        leaves = [node["potential"] for node in proof["tree"] if "potential" in node]
+        for vector in [*proof["potentials"], *leaves]:
+            vector.append("0")
+    Path("g.json").write_text(json.dumps(old["game"]))
+    stored = store("g", old)
+    assert cmarl_opt.verify(old, game="g.json").optimum.lower == Fraction(5, 4)
+    (row,) = batch(["g.json"], time_limit=0)
+    kept = [cmarl_opt.verify(path).optimum for path in Path("out").iterdir()]
+    assert row.optimum.upper < 100
+    assert row.optimum in kept
+    assert stored in contents() or row.optimum.lower == Fraction(5, 4)
+
+
 def test_a_better_proof_that_another_ladder_stores_meanwhile_is_kept(monkeypatch):
     def overtaken(*arguments, real=climb.certified, **options):
         monkeypatch.undo()

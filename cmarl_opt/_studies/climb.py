@@ -124,11 +124,12 @@ class Climb:
 
     def correlated(self) -> Outcome:
         """The default class's dual, which is its own optimum."""
-        dual = self.row(()).outcome.dual
+        default = self.row(()).outcome
+        dual = default.dual
         assert dual is not None
         gap = Interval(ZERO, ZERO) if dual.lower > -math.inf else None
-        if dual.width > self.tolerance.width(dual.lower, dual.upper):
-            return Outcome("stopped", dual, dual, gap, self.reasons[()] or Stop.BOUNDS_APART.value)
+        if not default.settled and dual.width > self.tolerance.width(dual.lower, dual.upper):
+            return Outcome("stopped", dual, dual, gap, default.reason)
         return Outcome("optimal" if gap else "infeasible", dual, dual, gap)
 
     def _take_turn(self, words: Words, budget: Budget) -> None:
