@@ -308,6 +308,7 @@ class Game:
         agents = [fields(agent, *keys) for agent in items(game["agents"])]
         team = axis([agent.get("name", f"agent{m}") for m, agent in enumerate(agents)])
         states, *actions = axes = [axis(game["states"]), *(axis(a["actions"]) for a in agents)]
+
         steps, self.gamma = game.get("horizon", 1), number(game["discount"])
         need(type(steps) is int and steps > 0, "the horizon must be a positive whole number")
         need(0 <= self.gamma < 1 or (self.gamma == 1 and "horizon" in game), "bad discount")
@@ -328,7 +329,8 @@ class Game:
             sign, key = (-1, "at_most") if fields(given, "", "at_most", False) else (1, "at_least")
             self.xi.append(sign * number(fields(given, f"signal {key}", "name")[key]))
             signals.append((sign, read_table(given["signal"], mean, states, actions)))
-        barred: set[tuple[int, ...]] = set()
+
+        barred: set[tuple[int, ...]] = set()  # (state, agent, action)
         for s, who, a in (items(row, 3) for row in items(game.get("unavailable", []))):
             for m in select(who, team):
                 barred |= set(product(select(s, states), [m], select(a, actions[m])))
