@@ -20,7 +20,7 @@ from cmarl_opt._search import settings
 from cmarl_opt._search.blas import single_thread
 from cmarl_opt._search.compiling import compiler, runner
 from cmarl_opt._search.compiling.checkpoint import checkpoint
-from cmarl_opt._search.free import factoring
+from cmarl_opt._search.free import calls
 from cmarl_opt._search.free.kernels import updates
 from cmarl_opt._search.free.kernels.boxes import find
 from cmarl_opt._solving.solve import certified
@@ -37,15 +37,16 @@ def test_a_small_game_imports_neither_numba_nor_scipy():
 def test_interpreted_and_compiled_kernels_write_the_same_certificates(monkeypatch):
     def certificates():
         games = [generators.random_game(12, (3, 2), 3, seed=1), generators.pollution_tax(4)]
-        results = [cmarl_opt.solve(game, tol="1e-6", symmetry=True) for game in games]
+        results = [cmarl_opt.solve(game, tol="1e-6") for game in games]
         with monkeypatch.context() as patch:
-            patch.setattr(factoring, "_ALWAYS_DENSE", 0)
+            patch.setattr(settings, "ALWAYS_DENSE", 0)
             results.append(cmarl_opt.solve(games[0], tol="1e-6"))
         assert min(result.nodes for result in results) > 1
         return [result.certificate for result in results]
 
     monkeypatch.setattr(settings, "PATIENCE_BEFORE_COMPILING", -1)
     compiled = certificates()
+    assert len(runner._compiled[calls.entry.perform].signatures) == 1  # one piece for every call
     monkeypatch.setattr(runner, "_compiled", {})
     monkeypatch.setattr(runner, "_is_worth_compiling", lambda *_: False)
     assert certificates() == compiled
@@ -88,41 +89,59 @@ def test_an_interpreted_call_ends_when_the_time_is_up(monkeypatch, at):
     assert cmarl_opt.verify(result.certificate).optimum == result.optimum
 
 
-def compile_small_kernel(folder, budget=None):
+def compile_small_kernel(archive, budget=None):
     arguments = np.array([4, 7, 9]), 7
-    kernel = compiler.compiled(find, arguments, folder, budget or Budget(math.inf))
+    kernel = compiler.compiled(find, arguments, archive, budget or Budget(math.inf))
     assert kernel(*arguments) == 1
     return sum(kernel.stats.cache_hits.values())
 
 
 def test_the_cache_is_used_and_a_damaged_file_is_replaced(tmp_path):
-    assert [compile_small_kernel(tmp_path) for _ in range(2)] == [0, 1]
-    (file,) = (tmp_path / "find").iterdir()
-    whole = file.read_bytes()
+    archive = tmp_path / "find.zip"
+    assert [compile_small_kernel(archive) for _ in range(2)] == [0, 1]
+    whole = archive.read_bytes()
     for damaged in (b"", whole[:200], whole[:300] + b"oops" + whole[304:]):
-        file.write_bytes(damaged)
-        assert [compile_small_kernel(tmp_path) for _ in range(2)] == [0, 1]
+        archive.write_bytes(damaged)
+        assert [compile_small_kernel(archive) for _ in range(2)] == [0, 1]
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "not a folder").touch()
-    assert compile_small_kernel(tmp_path / "not a folder") == 0
+    assert compile_small_kernel(tmp_path / "not a folder" / "find.zip") == 0
 
 
-def test_a_change_to_any_kernel_file_changes_the_cache(tmp_path, monkeypatch):
+def test_compiling_shows_its_progress_and_loading_is_silent(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(compiler, "_SECONDS_PER_NOTICE", 0)
+    compile_small_kernel(tmp_path / "find.zip")
+    assert "once" in caplog.messages[0]
+    assert "1 functions" in caplog.messages[1]
+    caplog.clear()
+    compile_small_kernel(tmp_path / "find.zip")
+    assert not caplog.messages
+
+
+def test_the_cache_follows_the_kernels_files_and_settings_and_nothing_else(tmp_path, monkeypatch):
     kernel = eval(compile("lambda: 0", tmp_path / "kernel.py", "eval"))
-    folders = set()
-    for text in ("x = 1", "x = 2"):
-        (tmp_path / "helper.py").write_text(text)
-        folders.add(runner.cache_folder.__wrapped__(kernel))
-    assert len(folders) == 2
+    names = []
+    for text, setting in [
+        ("TRIALS", "PUSH"),
+        ("TRIALS", "LEAN"),
+        ("TRIALS", "TRIALS"),
+        ("1", "LEAN"),
+    ]:
+        (tmp_path / "helper.py").write_text(f"x = {text}")
+        with monkeypatch.context() as patch:
+            patch.setattr(settings, setting, 7)
+            names.append(runner.archive.__wrapped__(kernel))
+    assert names[0] == names[1]
+    assert len(set(names)) == 3
 
 
 def test_ctrl_c_ends_a_compilation(tmp_path):
     budget = Budget(math.inf)
     budget._interrupted = True
     with pytest.raises(Stopped, match="interrupted"):
-        compile_small_kernel(tmp_path, budget)
+        compile_small_kernel(tmp_path / "find.zip", budget)
 
 
 def test_compiling_is_outside_the_time_limit_for_every_thread():

@@ -12,7 +12,8 @@ import cmarl_opt
 from cmarl_opt import generators
 from cmarl_opt._model import linear
 from cmarl_opt._model.linear import ChainSolver
-from cmarl_opt._search.free import factoring, root, search
+from cmarl_opt._search import settings
+from cmarl_opt._search.free import root, search
 from cmarl_opt._search.free.symmetry import agent_kinds
 
 
@@ -60,11 +61,11 @@ def test_a_chain_is_solved_as_its_shape_suits(kind, discount, factors, transpose
 def test_every_factorisation_gives_the_same_optimum(factors, monkeypatch):
     game = generators.random_game(25, (2, 2), 2, seed=1)
     plain = cmarl_opt.solve(game, tol="1e-7")
-    monkeypatch.setattr(root, "_MOST_SMALL_STATES", 0)
+    monkeypatch.setattr(settings, "MOST_SMALL_STATES", 0)
     monkeypatch.setattr(linear, "DENSE_POINTS", 0)
     monkeypatch.setattr(search.Search, "_go_exact", lambda *_: pytest.fail("floats gave up"))
     if factors == "sparse":
-        monkeypatch.setattr(factoring, "_ALWAYS_DENSE", 0)
+        monkeypatch.setattr(settings, "ALWAYS_DENSE", 0)
     if factors == "sweeps":
         monkeypatch.setattr(root, "can_factor", lambda *_: False)
     result = cmarl_opt.solve(game, tol="1e-7")

@@ -10,7 +10,8 @@ from support import document, float_values, number, small
 
 import cmarl_opt
 from cmarl_opt import Interval, generators
-from cmarl_opt._search.free.kernels import branching, simplex
+from cmarl_opt._search.free.float_relaxation import FloatRelaxation
+from cmarl_opt._search.free.kernels import branching
 from cmarl_opt._search.free.kernels.structures import FAILED
 
 EXPECTED = document(small("expected"))
@@ -150,15 +151,12 @@ def test_rounding_error_on_a_column_that_was_cut_off_does_not_stall_the_search()
 
 
 def test_nodes_whose_floating_point_solve_fails_are_redone_exactly(monkeypatch):
-    def failed(solution):
-        return solution._replace(status=FAILED, bound=math.inf)
-
-    def failing_branch(lp, reference, box, basis, anchors, cutoff, effort):
-        solution = simplex.solve(lp, reference, box, basis, np.zeros(0), cutoff, effort)
-        side = branching.Side(box, failed(solution), 0.0, 0)
+    def failing_branch(floats, box, basis, _):
+        failed = floats.solve(box, basis)._replace(status=FAILED, bound=math.inf)
+        side = branching.Side(box, failed, 0.0, 0)
         return branching.Branching(-1, 0, 0, 0.0, np.zeros(0, int), side, side, 1.0)
 
-    monkeypatch.setattr(branching, "branch", failing_branch)
+    monkeypatch.setattr(FloatRelaxation, "branch", failing_branch)
     assert cmarl_opt.solve(small("pollution-M4"), tol=0).optimum == point(-10)
 
 

@@ -5,10 +5,10 @@ from fractions import Fraction
 
 from cmarl_opt._base.numbers import Extended
 
-_ROUNDING_SHARE = Fraction(1, 20)
-"""Rounding a claim outward moves it by at most this share of the interval's width."""
-SEARCH_SHARE = 1 - 2 * _ROUNDING_SHARE
-"""What that leaves of a tolerance."""
+from . import settings
+
+SEARCH_SHARE = 1 - 2 * settings.ROUNDING_SHARE
+"""What rounding the claims leaves of a tolerance."""
 
 
 def rounded_claims(
@@ -19,7 +19,9 @@ def rounded_claims(
     if lower == upper:
         return lower, upper
     width = Fraction(upper - lower) if isinstance(lower, Fraction) else unit / 10**10
-    room = max(width * _ROUNDING_SHARE, min(tolerance, unit) / 10**4)  # Finer would serve nobody.
+    room = max(
+        width * settings.ROUNDING_SHARE, min(tolerance, unit) / 10**4
+    )  # Finer would serve nobody.
     if isinstance(lower, Fraction) and lower.denominator > 10**4:
         step = _power_of_ten(min(room, max(abs(lower), unit / 10**7) / 10**7))  # Keep its digits.
         lower = math.floor(lower / step) * step

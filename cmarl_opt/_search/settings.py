@@ -5,6 +5,8 @@ Read a setting as `settings.NAME`. Kernels import theirs by name, and a new valu
 again.
 """
 
+from fractions import Fraction
+
 # Running kernels
 
 PATIENCE_BEFORE_LOADING = 0.5  # seconds of interpreting; loading cached code takes about as long
@@ -20,28 +22,86 @@ NEAR_SIMPLE = 1e-8  # if it is this near, which chance seldom brings about.
 VALUE_NOISE = 1e-12  # Values that differ by this share may differ by rounding alone.
 NEARLY_FEASIBLE = 1e-6  # A policy that misses a limit by less may be moved inside it.
 ROUNDING_LOSS = 1e-9  # Where rounding costs more than this share, exact values are worth a try.
+ROUNDING_SHARE = Fraction(1, 20)  # of an interval's width, given up at each end for a short claim
 
 # The master LP
 
 MASTER_NOISE = 1e-14  # of a reduced cost; its tests of shares and pivots are multiples of this
 MOST_MASTER_PIVOTS = 500  # Ends a cycle. A warm start takes a handful.
 
-# Deterministic rows. A step is about one move of a sum.
+# The default class: effort
 
-STEPS_PER_WORK = 200
-FEWEST_STEPS = 10_000  # in a turn of the kernels, which grows with the tree; fewer is all overhead
-MOST_STEPS = 20_000_000  # a tenth of a second, so that Ctrl-C and the clock are heeded
-PLUNGE_TURN = 4  # Every so many turns ignore the other leaves, to find policies on the way.
-LEAST_DEPTH = 1e-4  # share of the gap; a turn takes the leaves that are at least this near the top
-LINE_DENOMINATOR = 10**5  # of the root's multipliers, so that a tie with them can be exact
-LEAST_PADDING = 256  # rounding errors on each q; a leap can be about as many sweeps long
-LINE_PATIENCE = 2.0  # times T × the last fall, which is the most that one policy's value can fall
-MOST_SWEEPS = 2000  # of one line at a node; reached only with a discount very near 1
-MOST_LINE_STEPS = 4_000_000  # of one line at an open node, so that no turn is very long
-LEAST_LEAP = 0.1  # sweeps; a shorter leap is not worth a look at the other actions
-VISIT_LAPS = 3  # round cycles, when visits weigh a row's points
-SUBTREE_POWER = 4  # A subtree grows about as this power of its gap.
-CONFLICT_MARGIN = 0.9  # The frontier's row stays unless the other's subtrees are so much less.
-MOST_DEMAND_PASSES = 20  # Demands that still creep round a cycle go straight to their limit.
-THINNING_GROWTH = 1.3  # A tree whose cost matters is measured again when it has grown this much.
-SPARE_SHARE = 0.2  # of a proof's size, for the error of that measurement and the last turn
+DUAL_SHARE = Fraction(1, 50)  # of the tolerance; the gap's width is the sum of both widths
+EXACT_DUAL_STATES = 100  # Up to here an exact dual costs next to nothing, so it is the default.
+WORK_FOR_EXACT = 5e5  # spent by default on an exact optimum; a user hardly notices it
+WORK_FOR_INSISTING = 3e7  # at tolerance 0 with no time limit, as the optimum may be irrational
+CALL_EFFORT = 2e5  # of one call of a kernel, which nothing can interrupt
+
+# The default class: the root
+
+OUTSIZE_PENALTY = 300  # times the stakes; scaling by it would cost the rewards their digits
+HARSHEST_PENALTY = -1e4  # Unused ones are raised to this, which keeps every bound valid.
+MOST_SMALL_STATES = 400  # Past this many states,
+MOST_SMALL_ENTRIES = 30_000  # or entries, decomposition is quicker than finding a basis.
+PIVOTS_PER_ROUND = 128  # After so many changes, factorising again is cheaper than updating.
+UNSEEN_VISITS = 1e-18  # A smaller share of the time is only what iteration leaves behind.
+ALWAYS_DENSE = 400  # rows; a dense inverse is then quicker than importing SciPy
+LARGEST_DENSE = 3500  # rows; the inverse and its transpose then take 200 MB
+FILL_PER_ROW = 40  # With more in the sparse factors, a dense inverse is quicker.
+SETTLED_SWEEP = 1e-15  # A sweep that changes less than this share changes only by rounding.
+
+# The default class: the simplex method
+
+FEASIBILITY = 5e-13  # An occupation may lie this far below 0. They sum to 1.
+DUAL_TOLERANCE = 2e-13  # A reduced cost may lie this far above 0, to allow a larger pivot.
+SMALLEST_PIVOT = 1e-11  # A smaller one may be a rounded 0.
+PIVOTS_PER_LOAD = 64  # Loading the basis afresh keeps rounding error from building up.
+MOST_RESUMPTIONS = 20  # A solve that is still unfinished after so many calls is cycling.
+RESOLUTION = 5e-11  # Values this close may differ by a solve's error, so are compared exactly.
+
+# The default class: splits
+
+LEAST_CORRELATION = 1e-14  # Less is rounding error, which no split removes.
+TRIALS = 2  # cuts are solved for each split; more shrink the tree less than they cost
+TRIALS_ON_A_PLATEAU = 6  # where ties hide the gain, so that a cut's promise says little
+GOOD_SCORE = 0.003  # product of both sides' gains, below which a node is on a plateau
+LEAST_GAIN = 1e-6  # added to each side's gain, so that one of 0 does not hide the other
+LEAN = 0.6  # of the way from a range's middle, which balances, to the marginal, which gains
+PUSH = 0.35  # of the way into the open side, if the other closes; a further cut seldom closes
+NARROWEST_RANGE = 2.0**-30  # Cuts within it would be too fine for sums to stay exact.
+MOST_CORNER_TUPLES = 500_000  # in one state, well within the checker's limit
+
+# The default class: finding policies
+
+DIVING_SHARE = 0.05  # of the work of branching; most of a search goes into its bound
+PIN_GRID = 2.0**-44  # Pins lie on it, so that each row sums to exactly 1.
+NO_LOSS = 1e-14  # A pin that loses less cannot be bettered, so no other is tried.
+DIVE_RESERVES = (0.03, 0.01, 0.003, 0.001)  # slack held back, as pins use it up
+MOST_DIVE_CALLS = 5  # A longer dive would hold up the tree for a second.
+ATTEMPTS_AT_THE_ROOT = 2  # of local search; a large game that they leave open needs a tree
+LOCAL_SHARE = 0.1  # of the work of branching, while the bound is falling
+WORK_BEFORE_LOCAL_SEARCH = 1e5  # Most trees close before that, with no need of SciPy.
+MOST_DESCENT_ROUNDS = 150  # A descent that succeeds doubles its batch, so needs far fewer.
+MOST_SETBACKS = 4  # So many failures at one state point to an earlier mistake.
+LONGEST_RETREAT = 8  # steps of a descent are kept, and each holds whole tables
+MOST_STALLS = 2  # in a row end a climb; one may be a poor draw of the free agents
+LEAST_CLIMB = 0.2  # of the way to the root's bound; a climb that gains less will not reach it
+INDEPENDENT = 1e-15  # An occupation this near a product is one, but for rounding.
+
+# The default class: anchors
+
+FIRST_ANCHOR = 64.0  # nodes; a smaller tree costs less than Newton's method would
+ANCHOR_BACKOFF = 1.5  # The tree grows by this factor between vain attempts, to keep them few.
+ANCHOR_PREFERENCE = 1000.0  # on a cut's promise: through an anchor, it saves many later ones
+ANCHOR_GRID = 2.0**-30  # Anchors lie on it, so that splits through them have exact sums.
+NEWTON_STEPS = 20  # Near a regular solution, the method needs far fewer.
+MOST_ANCHOR_VARIABLES = 200  # Newton's system is dense,
+LARGEST_TABLEAU = 1_000_000  # and so is the tableau that it is made from.
+MOST_ANCHORS = 64  # Every split looks through them all.
+
+# The default class: exact arithmetic
+
+LARGEST_EXACT_BASIS = 1200  # rows; it is dense, and past this one pivot takes many seconds
+EXACT_DIVE_STEPS = 6  # Each pins every correlated state, so a dive that succeeds is short.
+FINEST_CORRELATION = Fraction(1, 10**60)  # A leaf this near a product is given up,
+MOST_ABANDONED = 8  # and after so many such leaves the search has stalled.

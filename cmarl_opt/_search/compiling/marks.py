@@ -15,6 +15,7 @@ class Marked(NamedTuple):
 
 
 MARKED: list[Marked] = []
+MERGED: list[Callable[..., Any]] = []
 
 
 def kernel(function: _Function) -> _Function:
@@ -31,6 +32,15 @@ def in_place(function: _Function) -> _Function:
 def inlined(function: _Function) -> _Function:
     """A tiny `in_place` kernel, which costs less than calling it would."""
     MARKED.append(Marked(function, function, makes_arrays=False, inlined=True))
+    return function
+
+
+def merged(function: _Function) -> _Function:
+    """A large kernel that only the entry calls, and only once. It is compiled as part of it.
+
+    Numba optimises a function again with each of its callers, so every level of calls is dear.
+    """
+    MERGED.append(function)
     return function
 
 

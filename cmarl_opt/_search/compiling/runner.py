@@ -7,6 +7,7 @@ one ran, or on what the cache held.
 
 import hashlib
 import os
+import re
 import sys
 import time
 from collections import defaultdict
@@ -45,7 +46,7 @@ def run(kernel: Callable[..., _Result], work: float, budget: Budget, *arguments:
     with budget.uncounted():
         from .compiler import compiled
 
-        _compiled[kernel] = compiled(kernel, arguments, cache_folder(kernel), budget)
+        _compiled[kernel] = compiled(kernel, arguments, archive(kernel), budget)
     return run(kernel, work, budget, *arguments)
 
 
@@ -67,15 +68,17 @@ def _interpret(
 
 
 @cache
-def cache_folder(kernel: Callable[..., Any]) -> Path:
-    """A folder of the user's, named for the source beside the kernel and for what compiles it."""
+def archive(kernel: Callable[..., Any]) -> Path:
+    """Where the kernel's code is kept, under a name that follows all that goes into it."""
     from importlib.metadata import version
 
     key = hashlib.sha256(f"{sys.version} {version('numba')} {version('numpy')}".encode())
-    for source in sorted(Path(kernel.__code__.co_filename).parent.glob("*.py")):
-        key.update(source.read_bytes())
+    files = sorted(Path(kernel.__code__.co_filename).parent.glob("*.py"))
+    source = b"".join(file.read_bytes() for file in files)
+    used = sorted(set(re.findall("[A-Z_]{3,}", source.decode())) & vars(settings).keys())
+    key.update(source + repr([getattr(settings, name) for name in used if name.isupper()]).encode())
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(caches, "cmarl-opt", key.hexdigest()[:16])
+    return Path(caches, "cmarl-opt", f"{kernel.__name__}-{key.hexdigest()[:16]}.zip")
 
 
 def _is_worth_compiling(kernel: Callable[..., Any], seconds: float) -> bool:
@@ -84,4 +87,4 @@ def _is_worth_compiling(kernel: Callable[..., Any], seconds: float) -> bool:
         return True
     spent = sum(list(_interpreted_seconds.values()))
     impatient = bool(_compiled) or spent + seconds > settings.PATIENCE_BEFORE_LOADING
-    return impatient and os.path.isdir(cache_folder(kernel) / kernel.__name__)
+    return impatient and os.path.isfile(archive(kernel))

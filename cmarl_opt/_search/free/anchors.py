@@ -9,16 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._search import settings
 
-from .kernels.structures import FEASIBILITY, Anchors, RootLP, Solution
-
-_GRID = 2.0**-30
-ANCHOR_MARGIN = _GRID
-"""Room to leave at each limit, so that an anchor is still feasible once it is rounded."""
-_NEWTON_STEPS = 20
-_LARGEST_TABLEAU = 1_000_000
-_MOST_VARIABLES = 200
-_MOST_ANCHORS = 64
+from .kernels.structures import Anchors, RootLP, Solution
 
 
 def no_anchors(lp: RootLP) -> Anchors:
@@ -28,11 +21,11 @@ def no_anchors(lp: RootLP) -> Anchors:
 def merged(old: Anchors, new: Anchors, floor: float) -> Anchors:
     """The best of both sets, best first, without repeats or any worth under `floor`."""
     states, profiles, values = Anchors._make(map(np.concatenate, zip(old, new, strict=True)))
-    near = np.abs(profiles[:, None] - profiles).max(axis=2, initial=0) < 1000 * _GRID
+    near = np.abs(profiles[:, None] - profiles).max(axis=2, initial=0) < 1000 * settings.ANCHOR_GRID
     good = values >= floor
     repeats = np.tril(near & (states[:, None] == states) & good, -1).any(axis=1)
     kept = np.flatnonzero(good & ~repeats)
-    kept = kept[np.argsort(-values[kept], kind="stable")[:_MOST_ANCHORS]]
+    kept = kept[np.argsort(-values[kept], kind="stable")[: settings.MOST_ANCHORS]]
     return Anchors(states[kept], profiles[kept], values[kept])
 
 
@@ -46,12 +39,15 @@ def local_optimum(
 
     Only the states that randomise are free. The solution's `tableau` eliminates the others.
     """
-    played = marginals > _GRID
+    played = marginals > settings.ANCHOR_GRID
     states = np.flatnonzero(played.sum(axis=1) > len(lp.offsets) - 1)
     played = played[states]
     slots, joints = np.nonzero(played[:, lp.coordinates].all(axis=2))
     tableau_size = len(slots) * (len(lp.right_side) + lp.coordinates.size)
-    if tableau_size > _LARGEST_TABLEAU or not 0 < played.sum() < _MOST_VARIABLES:
+    if (
+        tableau_size > settings.LARGEST_TABLEAU
+        or not 0 < played.sum() < settings.MOST_ANCHOR_VARIABLES
+    ):
         return no_anchors(lp)
     choices = np.zeros((len(slots), played.shape[1]))
     np.put_along_axis(choices, lp.coordinates[joints], 1.0, axis=1)
@@ -63,12 +59,16 @@ def local_optimum(
     slot_of, coordinate_of = np.nonzero(played)
     uses = choices[:, coordinate_of] * (slots[:, None] == slot_of)
     rows = marginals[states]
-    rows[:, : lp.offsets[1]] *= np.bincount(owners, occupations)[states, None] + FEASIBILITY
+    rows[:, : lp.offsets[1]] *= (
+        np.bincount(owners, occupations)[states, None] + settings.FEASIBILITY
+    )
     logs = _newton(uses, gains, columns[:, free].T, occupations[free], np.log(rows[played]))
     if logs is None:
         return no_anchors(lp)
     measure = np.exp(uses @ logs)
-    if (occupations - measure @ columns).min() < -_GRID:  # A limit or another state gives way.
+    if (
+        occupations - measure @ columns
+    ).min() < -settings.ANCHOR_GRID:  # A limit or another state gives way.
         return no_anchors(lp)
     rows[played] = np.exp(logs)
     profiles = np.hstack(list(map(_on_grid, np.split(rows * played, lp.offsets[1:-1], axis=1))))
@@ -82,15 +82,17 @@ def _newton(
     size, multipliers = len(logs), np.zeros(len(right_side))
     system = np.zeros((size + len(right_side),) * 2)
     errors: list[float] = []
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(settings.NEWTON_STEPS):
         measure = np.exp(uses @ logs)
         slopes = measure[:, None] * uses
         weights = gains + multipliers @ matrix
         residual = np.concatenate([weights @ slopes, matrix @ measure - right_side])
-        if (error := np.abs(residual).max()) < FEASIBILITY:
+        if (error := np.abs(residual).max()) < settings.FEASIBILITY:
             return logs
         # Near a regular solution the error falls quadratically, so slow progress means none is.
-        if not error < min([1 / FEASIBILITY, *(earlier / 50 for earlier in errors[-4:-3])]):
+        if not error < min(
+            [1 / settings.FEASIBILITY, *(earlier / 50 for earlier in errors[-4:-3])]
+        ):
             break
         errors.append(error)
         system[:size, :size] = uses.T @ (weights[:, None] * slopes)
@@ -106,5 +108,5 @@ def _newton(
 def _on_grid(rows: Floats) -> Floats:
     """Distributions in the same proportions, dyadic and with sums of exactly 1."""
     sums = rows.cumsum(axis=1)
-    steps: Floats = np.diff(np.rint(sums / sums[:, -1:] / _GRID), axis=1, prepend=0)
-    return _GRID * steps
+    steps: Floats = np.diff(np.rint(sums / sums[:, -1:] / settings.ANCHOR_GRID), axis=1, prepend=0)
+    return settings.ANCHOR_GRID * steps

@@ -10,7 +10,7 @@ from functools import partial
 from cmarl_opt._base.budget import Stop, Stopped
 from cmarl_opt._base.numbers import ONE, ZERO
 from cmarl_opt._proof.parts import Proof, UpperBound
-from cmarl_opt._search import log
+from cmarl_opt._search import log, settings
 from cmarl_opt._search.claims import SEARCH_SHARE, rounded_claims
 from cmarl_opt._search.found import Found, Task
 
@@ -21,12 +21,6 @@ from .root import RootSolver
 from .search import Search, Width
 from .stakes import scaled_to_the_stakes
 
-_DUAL_SHARE = Fraction(1, 50)
-"""The dual's part of the tolerance. The gap's width is the sum of the two widths."""
-_EXACT_DUAL_STATES = 100
-_A_LITTLE_WORK = 5e5
-_MUCH_WORK = 3e7
-
 
 def certify(task: Task, *, symmetry: bool) -> Found:
     """`symmetry` says whether to search only one ordering of interchangeable agents."""
@@ -35,10 +29,10 @@ def certify(task: Task, *, symmetry: bool) -> Found:
     optimum = job.search(game.action_counts, symmetry=symmetry)
     if task.start is not None:
         optimum.start_from(task.start)
-    dual_reason = job.run(dual, job.share(_DUAL_SHARE))
-    reason = job.run(optimum, job.share(1 - _DUAL_SHARE))
+    dual_reason = job.run(dual, job.share(settings.DUAL_SHARE))
+    reason = job.run(optimum, job.share(1 - settings.DUAL_SHARE))
     if task.tolerance.asked is None:  # It follows the size of the optimum, known only now.
-        dual_width = job.share(_DUAL_SHARE)(*optimum.ends())
+        dual_width = job.share(settings.DUAL_SHARE)(*optimum.ends())
         dual_reason = job.run(dual, lambda *_: dual_width)
     dual_work, optimum_work = job.exact_work(optimum)
     dual_reason = dual_reason or job.close(dual, dual_work)
@@ -59,7 +53,9 @@ def certify_dual(task: Task) -> tuple[Proof, Stop | None]:
     """
     job = _Job(task)
     dual = job.search([task.space.game.joint_count])
-    reason = job.run(dual, job.share(_DUAL_SHARE)) or job.close(dual, job.exact_work(dual)[0])
+    reason = job.run(dual, job.share(settings.DUAL_SHARE)) or job.close(
+        dual, job.exact_work(dual)[0]
+    )
     return _proof(dual, task.tolerance.width(*dual.ends())), reason
 
 
@@ -88,7 +84,7 @@ class _Job:
     def root_width(self, value: float) -> float:
         """How closely decomposition must bound a scaled value, to serve the dual."""
         end = self.scaling.unscaled(value if math.isfinite(value) else 0.0)
-        width = self.share(_DUAL_SHARE)(end, end) / self.scaling.unit
+        width = self.share(settings.DUAL_SHARE)(end, end) / self.scaling.unit
         return max(0.8 * float(min(width, ONE)), 1e-13)
 
     def run(self, search: Search, width: Width) -> Stop | None:
@@ -121,12 +117,12 @@ class _Job:
         exact = search.exact
         if self.tolerance.asked is None:
             small, cheap = (
-                exact.states <= _EXACT_DUAL_STATES,
-                10 * exact.pivot_work < _A_LITTLE_WORK,
+                exact.states <= settings.EXACT_DUAL_STATES,
+                10 * exact.pivot_work < settings.WORK_FOR_EXACT,
             )
-            return (math.inf if small else 0), _A_LITTLE_WORK * cheap
+            return (math.inf if small else 0), settings.WORK_FOR_EXACT * cheap
         if self.tolerance.asked:
             return 0, 0
         if self.budget.time_limit < math.inf:
             return math.inf, math.inf
-        return math.inf, _MUCH_WORK + 30 * exact.pivot_work
+        return math.inf, settings.WORK_FOR_INSISTING + 30 * exact.pivot_work

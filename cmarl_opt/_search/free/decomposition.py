@@ -15,9 +15,8 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._model.floats import FloatGame, Plan
+from cmarl_opt._search import settings
 from cmarl_opt._search.master import Master
-
-_UNSEEN = 1e-18
 
 
 class Blend(NamedTuple):
@@ -80,7 +79,7 @@ def decompose(
         visits = view.chain_solver(choices).solve(
             inflow, transposed=True, guess=visits, accuracy=1e-14
         )
-        policies.append((choices, visits * (visits > _UNSEEN)))
+        policies.append((choices, visits * (visits > settings.UNSEEN_VISITS)))
         gains = np.array([view.signals[:, states, choices] @ visits - offsets])
         if master is None:
             master = Master(gains)

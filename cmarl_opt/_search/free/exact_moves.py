@@ -12,11 +12,10 @@ from itertools import product
 from cmarl_opt._base.numbers import ZERO
 from cmarl_opt._model.policy import Row, product_row
 from cmarl_opt._proof.play import Play
+from cmarl_opt._search import settings
 
 from .exact_boxes import ExactBox, Profile, RowBounds
 from .exact_relaxation import Column, ExactRelaxation, ExactSolution
-
-_DIVE_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def dive(
     """
     agents = len(lp.actions)
     free, reach = turn % agents, Fraction(1, 64 ** (turn // agents % 2))
-    for _ in range(_DIVE_STEPS):
+    for _ in range(settings.EXACT_DIVE_STEPS):
         if solution.value is None:
             return None
         parts = played_states(solution)

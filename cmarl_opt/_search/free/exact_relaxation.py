@@ -20,12 +20,10 @@ from flint import fmpq, fmpq_mat
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.numbers import ZERO, from_flint, to_flint
 from cmarl_opt._model.policy import Row, deterministic_table, product_row
+from cmarl_opt._search import settings
 
 from .exact_boxes import ExactBox, Profile, RowBounds, contains, corners
 from .exact_cells import ExactCells
-
-_LARGEST_SIZE = 1200
-"""The basis is a dense matrix, and past this size one pivot takes many seconds."""
 
 
 class Column(NamedTuple):
@@ -56,7 +54,7 @@ class ExactRelaxation:
         self.game, self.states = cells.game, len(cells.available)
         self.size = self.states + len(self.game.constraints)
         self.pivot_work = 400 + 2 * cells.available.size + self.size**2 + self.size**3 / 300
-        self.is_practical = self.size <= _LARGEST_SIZE
+        self.is_practical = self.size <= settings.LARGEST_EXACT_BASIS
         # Breaking ties at random ends any cycle; a fixed seed keeps the result repeatable.
         self.ties = random.Random(0)
 

@@ -8,22 +8,18 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints, spans
 from cmarl_opt._model.linear import solved
+from cmarl_opt._search import settings
 
 from .kernels.structures import Factorisation, RootLP, SparseColumns
-
-_ALWAYS_DENSE = 400
-_LARGEST_DENSE = 3500
-_FILL_PER_ROW = 40
-"""With more than this in the sparse factors, the few rows of a dense inverse are quicker."""
 
 
 def exact_factors(lp: RootLP, columns: Ints, *, staged: bool) -> Factorisation:
     """The dense inverse where that wins, and otherwise sparse LU factors."""
     size = len(columns)
-    if size > (_ALWAYS_DENSE // 4 if staged else _ALWAYS_DENSE):
+    if size > (settings.ALWAYS_DENSE // 4 if staged else settings.ALWAYS_DENSE):
         matrix = _sparse(lp, columns)
         factors = _sparse_factors(matrix, matrix, "COLAMD", sweeps=1)
-        if size > _LARGEST_DENSE or len(factors.parts.rows) < _FILL_PER_ROW * size:
+        if size > settings.LARGEST_DENSE or len(factors.parts.rows) < settings.FILL_PER_ROW * size:
             return factors
     values, rows, lengths = _entries(lp, columns)
     dense = np.bincount(rows * size + np.arange(size).repeat(lengths), values, size * size)
@@ -35,7 +31,7 @@ def exact_factors(lp: RootLP, columns: Ints, *, staged: bool) -> Factorisation:
 
 def can_factor(size: int, factoring_work: Callable[[], float]) -> bool:
     """Whether exact factors cost no more than the largest dense inverse does."""
-    return size <= _LARGEST_DENSE or factoring_work() < _LARGEST_DENSE**3 / 20
+    return size <= settings.LARGEST_DENSE or factoring_work() < settings.LARGEST_DENSE**3 / 20
 
 
 def sweeping_factors(lp: RootLP, columns: Ints, discount: float) -> Factorisation:

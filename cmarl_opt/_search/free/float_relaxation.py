@@ -1,35 +1,30 @@
 """A node's LP in floating point: the kernels behind plain methods."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, TypeVar
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget, Stopped
-from cmarl_opt._search.compiling.runner import run
+from cmarl_opt._search import settings
 
-from .anchors import ANCHOR_MARGIN, local_optimum, merged, no_anchors
+from .anchors import local_optimum, merged, no_anchors
+from .calls import NO_MARGINS, Kernels
 from .exact_boxes import ExactBox, RowBounds
 from .exact_relaxation import Column
-from .kernels import branching, diving, simplex, updates
-from .kernels.structures import FEASIBILITY, OPTIMAL, Anchors, Basis, FloatBox, Solution
-from .programme import divided, whole_box
-from .root import RootBasis, call_effort
-
-_Result = TypeVar("_Result")
-
-_RESERVES = (0.03, 0.01, 0.003, 0.001)
-_MOST_DIVE_CALLS = 5
-_NO_MARGINS = np.zeros(0)
+from .kernels.branching import Branching
+from .kernels.entry import BRANCH, DIVE, SOLVE
+from .kernels.structures import OPTIMAL, Anchors, Basis, FloatBox, Solution
+from .programme import divided
+from .root import RootBasis
 
 
-class FloatRelaxation:
+class FloatRelaxation(Kernels):
     def __init__(
         self,
         root: RootBasis,
@@ -39,44 +34,43 @@ class FloatRelaxation:
         budget: Budget,
     ) -> None:
         """`actions` says how the joint action divides among agents, and `kinds` which are alike."""
-        self.lp = lp = divided(root.lp, actions, kinds)
-        self.reference, self.budget = root.reference(lp), budget
-        self.whole_box, self.root_basis = whole_box(lp), root.basis(lp)
+        lp = divided(root.lp, actions, kinds)
+        super().__init__(lp, root.reference(lp), budget)
+        self.root_basis = root.basis(lp)
         self.spans = list(pairwise(lp.offsets.tolist()))
-        self.anchors = no_anchors(lp)
         self.branching_work = self.diving_work = 0.0
-        self._wanted_margins, self._effort = wanted_margins, call_effort(lp)
-        self._pivot_work = simplex.pivot_work(lp, self.reference)
+        self._wanted_margins = wanted_margins
 
-    def solve(self, box: FloatBox, basis: Basis, margins: Floats = _NO_MARGINS) -> Solution:
+    def solve(self, box: FloatBox, basis: Basis, margins: Floats = NO_MARGINS) -> Solution:
         """Once the budget is over, this gives the bound that `basis` proves as it stands."""
-        problem = box, basis, margins, -math.inf
         with suppress(Stopped):
             self.budget.spend()
-            return self._run(simplex.solve, 4, *problem, self._effort)
-        return self._run(simplex.solve, 4, *problem, 0.0)
+            return self.on_box(SOLVE, box, basis, margins).below.solution
+        return self.on_box(SOLVE, box, basis, margins, effort=0.0).below.solution
 
-    def branch(self, box: FloatBox, basis: Basis, cutoff: float) -> branching.Branching:
-        split = self._run(branching.branch, 30, box, basis, self.anchors, cutoff, self._effort)
+    def branch(self, box: FloatBox, basis: Basis, cutoff: float) -> Branching:
+        split = self.on_box(BRANCH, box, basis, cutoff=cutoff)
         self.branching_work += split.work
         return split
 
     def seek_anchor(self, box: FloatBox, basis: Basis, floor: float) -> bool:
         """Look for a local optimum near a box's solution. True if the anchors have changed."""
         known = self.anchors.profiles
-        self.anchors = merged(self.anchors, self._local_optimum(box, basis, _NO_MARGINS), floor)
+        self.anchors = merged(self.anchors, self._local_optimum(box, basis, NO_MARGINS), floor)
         return not np.array_equal(self.anchors.profiles, known)
 
     def move_anchor_inside(self, box: FloatBox, basis: Basis, floor: float) -> None:
-        """Replace the anchor near a box's solution by one that leaves room at the limits."""
-        inside = self._local_optimum(box, basis, np.where(self._margins > 0, ANCHOR_MARGIN, 0.0))
+        """Replace the anchor near a box's solution by one that rounding leaves feasible."""
+        inside = self._local_optimum(
+            box, basis, np.where(self._margins > 0, settings.ANCHOR_GRID, 0.0)
+        )
         self.anchors = merged(inside, self.anchors, floor)
 
     def dive(self, box: FloatBox, basis: Basis, cutoff: float) -> tuple[FloatBox, Solution] | None:
         """A product solution worth more than `cutoff`, with the box in which it is optimal."""
         found, pinned, solution = self._dive(box, basis, self._margins, cutoff)
         # Pins use up the slack. Holding some back until they get stuck leaves room to finish.
-        for reserve in _RESERVES if not found and cutoff == -math.inf else ():
+        for reserve in settings.DIVE_RESERVES if not found and cutoff == -math.inf else ():
             self.budget.spend()
             reserves = np.where(self._margins > 0, reserve, 0.0)
             _, pinned, solution = self._dive(box, basis, reserves, cutoff)
@@ -90,7 +84,9 @@ class FloatRelaxation:
         states = len(self.lp.allowed)
         own = solution.owners < states
         owners, profiles = solution.owners[own], solution.profiles[own]
-        weights = np.where(solution.occupations[own] > FEASIBILITY, solution.occupations[own], 0)
+        weights = np.where(
+            solution.occupations[own] > settings.FEASIBILITY, solution.occupations[own], 0
+        )
         table = np.zeros_like(self.lp.allowed)
         np.add.at(table, owners, weights[:, None] * profiles)
         # A state that is never visited plays a basic column, or else its first actions.
@@ -122,17 +118,17 @@ class FloatRelaxation:
         solution = self.solve(box, basis, margins)
         if solution.status != OPTIMAL:
             return no_anchors(self.lp)
-        tableau = partial(self._run, updates.tableau, 1, solution.basis)
+        tableau = partial(self.tableau, solution.basis)
         return local_optimum(self.lp, solution, np.hstack(self.marginals(solution)), tableau)
 
     def _dive(
         self, box: FloatBox, basis: Basis, margins: Floats, cutoff: float
     ) -> tuple[bool, FloatBox, Solution]:
-        for _ in range(_MOST_DIVE_CALLS):
-            problem = box, basis, self.anchors, margins, cutoff, self._effort
-            found, box, solution, work = self._run(diving.dive, 10, *problem)
-            self.diving_work += work
-            if found or work <= self._effort or self.budget.over:
+        for _ in range(settings.MOST_DIVE_CALLS):
+            dived = self.on_box(DIVE, box, basis, margins, cutoff)
+            box, solution, found = dived.below.box, dived.below.solution, dived.below.gain > 0
+            self.diving_work += dived.work
+            if found or dived.work <= self.effort or self.budget.over:
                 break
             basis = solution.basis
         return found, box, solution
@@ -142,8 +138,3 @@ class FloatRelaxation:
         """The margins wanted, unless they leave no room even at the root."""
         solution = self.solve(self.whole_box, self.root_basis, self._wanted_margins)
         return self._wanted_margins * (solution.status == OPTIMAL)
-
-    def _run(self, kernel: Callable[..., _Result], pivots: int, *arguments: Any) -> _Result:
-        """Call a kernel that usually takes so many pivots."""
-        work = pivots * self._pivot_work
-        return run(kernel, work, self.budget, self.lp, self.reference, *arguments)

@@ -15,20 +15,13 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._proof.play import Play
+from cmarl_opt._search import settings
 from cmarl_opt._search.incumbent import Incumbent
 from cmarl_opt._search.notary import Candidate
 
 from .decomposition import Blend, Start, decompose, played
 from .narrowing import NOT_HELD, Narrowing, cheapest_agents
 from .root import RootSolver
-
-_MOST_ROUNDS = 150
-_MOST_SETBACKS = 4
-_LONGEST_RETREAT = 8
-_MOST_STALLS = 2
-_LEAST_PROGRESS = 0.2
-"""A climb stalls if a step closes less than this share of the way to the root's bound."""
-_INDEPENDENT = 1e-15
 
 
 def stacked(tables: Sequence[Floats]) -> Floats:
@@ -100,8 +93,8 @@ class LocalSearch:
         """Go on while that costs next to nothing, with fewer states at once or after a retreat."""
         floor, batch = root.blend.value - 4 * self.width, len(root.correlated)
         path, at_marginals, setbacks, retreats = [root], False, 0, 0
-        for _ in range(_MOST_ROUNDS):
-            if setbacks >= _MOST_SETBACKS:
+        for _ in range(settings.MOST_DESCENT_ROUNDS):
+            if setbacks >= settings.MOST_SETBACKS:
                 retreats, setbacks = retreats + 1, 0
                 if len(path) <= 2 * retreats:
                     break
@@ -112,7 +105,7 @@ class LocalSearch:
             trial = self._solve(self._held(last, batch, at_marginals), last.blend.multipliers)
             yield trial.blend.work
             if not trial.blend.shortfall and trial.blend.value >= floor:
-                path, batch, setbacks = [*path[-_LONGEST_RETREAT:], trial], 2 * batch, 0
+                path, batch, setbacks = [*path[-settings.LONGEST_RETREAT :], trial], 2 * batch, 0
             else:
                 setbacks += batch == 1
                 at_marginals, batch = not at_marginals, (batch + 1) // 2
@@ -132,13 +125,13 @@ class LocalSearch:
     def _climb(self, tables: Sequence[Floats], near: Blend) -> Iterator[float]:
         multipliers, best, stalls = near.multipliers, -np.inf, 0
         penalty = 30 * (1 + multipliers.max(initial=0))
-        while stalls < _MOST_STALLS:
+        while stalls < settings.MOST_STALLS:
             free = cheapest_agents(self.view, tables, multipliers, self.random)
             (tables, _), blend, _ = self._solve(Narrowing(tables, free), multipliers, penalty)
             multipliers, merit = blend.multipliers, blend.value - penalty * blend.shortfall
-            needed = max(self.width, _LEAST_PROGRESS * (self.root.blend.bound - merit))
+            needed = max(self.width, settings.LEAST_CLIMB * (self.root.blend.bound - merit))
             best, stalls = max(best, merit), 0 if merit > best + needed else stalls + 1
-            self.attempts += stalls == _MOST_STALLS
+            self.attempts += stalls == settings.MOST_STALLS
             yield blend.work + self.view.signals.size * len(tables) ** 2 / 200
 
     def _solve(self, narrowing: Narrowing, multipliers: Floats, penalty: float = 1e6) -> _Solved:
@@ -160,7 +153,7 @@ class LocalSearch:
             product = self.view.joint([table[states] for table in narrowing.tables])
             errors = np.abs(occupation[states] - mass[:, None] * product).sum(axis=1)
             order = np.argsort(-mass, kind="stable")
-            states = states[order[errors[order] > _INDEPENDENT]]
+            states = states[order[errors[order] > settings.INDEPENDENT]]
         if not len(states):
             self._propose(narrowing.tables, blend)
         return _Solved(narrowing, blend, states)

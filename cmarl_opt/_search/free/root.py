@@ -15,23 +15,18 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget, Stopped
 from cmarl_opt._model.floats import Plan
-from cmarl_opt._search.compiling.runner import run
+from cmarl_opt._search import settings
 from cmarl_opt._search.scaling import EPSILON, LARGEST_SIGNAL, Scaling
 
+from .calls import Kernels
 from .decomposition import Blend, Start, decompose, plan_bound
 from .factoring import can_factor, exact_factors, sweeping_factors
-from .kernels import simplex
-from .kernels.factorisation import solve_basis
-from .kernels.structures import FEASIBILITY, UNFINISHED, Basis, Factorisation, Reference, RootLP
+from .kernels.entry import SOLVE
+from .kernels.structures import UNFINISHED, Basis, Factorisation, Reference, RootLP
 from .nodes import FloatDuals
-from .programme import as_basis, joint_programme, rounding_error, whole_box
+from .programme import as_basis, joint_programme, rounding_error
 
-_MOST_SMALL_STATES = 400
-_MOST_SMALL_ENTRIES = 30_000
-_PIVOTS_PER_ROUND = 128
 _NONE = np.zeros(0, np.int64)
-
-_CALL_EFFORT = 2e5
 
 
 class RootBasis(NamedTuple):
@@ -64,10 +59,12 @@ class RootSolver:
         self.scaling, self.width_at, self.budget = scaling, width_at, budget
         view = scaling.view
         entries = len(view.sparse_rows.data) + view.signals.size
-        large = len(view.initial) > _MOST_SMALL_STATES or entries > _MOST_SMALL_ENTRIES
+        large = (
+            len(view.initial) > settings.MOST_SMALL_STATES or entries > settings.MOST_SMALL_ENTRIES
+        )
         self.is_large = large and scaling.per_step > 1e-9  # Its values would have no digits left.
         # Limits are tightened by a hair, so that a policy still meets them after rounding.
-        margin = 4 * FEASIBILITY + 64 * EPSILON / max(scaling.per_step, EPSILON)
+        margin = 4 * settings.FEASIBILITY + 64 * EPSILON / max(scaling.per_step, EPSILON)
         has_room = scaling.step_limits + margin < view.signals[1:].max(axis=(1, 2))
         self.margins = np.where(has_room, margin, 0.0)
         self.tightened_limits = scaling.step_limits + self.margins
@@ -113,11 +110,6 @@ class RootSolver:
         return bound + error * float(weights.sum() + np.abs(plan.state_values).max())
 
 
-def call_effort(lp: RootLP) -> float:
-    """The most work that one call of a kernel may do, as nothing can interrupt it."""
-    return _CALL_EFFORT + len(lp.matrix.rows) / 2
-
-
 def _optimal_basis(
     scaling: Scaling, choices: Ints, multipliers: Floats, budget: Budget
 ) -> RootBasis:
@@ -140,20 +132,19 @@ def _optimal_basis(
     for _ in range(100 + len(columns)):
         if budget.over:
             break
-        reference = root.reference(lp)
-        work = simplex.pivot_work(lp, reference)
-        effort = min(_PIVOTS_PER_ROUND * work, call_effort(lp))
-        problem = lp, reference, whole_box(lp), root.basis(lp), np.zeros(0)
+        kernels = Kernels(lp, root.reference(lp), budget)
+        effort = settings.PIVOTS_PER_ROUND * kernels.pivot_work
         try:
-            solution = run(simplex.solve, 10 * work, budget, *problem, -np.inf, effort)
+            solved = kernels.on_box(SOLVE, kernels.whole_box, root.basis(lp), effort=effort)
         except Stopped:
             break
+        solution = solved.below.solution
         positions, owners, profiles = solution.basis
         cells = owners * joints + profiles.argmax(axis=1)
         entered = np.where(owners < states, cells, owners + states * (joints - 1))
         root = root._replace(changed_positions=positions, changed_columns=entered)
         finished = solution.status != UNFINISHED
-        if exactly and len(positions) >= (1 if finished else _PIVOTS_PER_ROUND // 2):
+        if exactly and len(positions) >= (1 if finished else settings.PIVOTS_PER_ROUND // 2):
             columns[positions], costs[positions] = entered, lp.costs[entered]
             root = _factorised(
                 lp, columns, costs, exact_factors(lp, columns, staged=staged), budget
@@ -166,7 +157,6 @@ def _optimal_basis(
 def _factorised(
     lp: RootLP, columns: Ints, costs: Floats, factors: Factorisation, budget: Budget
 ) -> RootBasis:
-    occupations, duals = np.empty((2, len(columns)))
-    run(solve_basis, factors.work, budget, factors, lp.right_side, False, occupations)
-    run(solve_basis, factors.work, budget, factors, costs, True, duals)
-    return RootBasis(lp, columns, costs, factors, occupations, duals)
+    root = RootBasis(lp, columns, costs, factors, np.empty(len(columns)), np.empty(len(columns)))
+    Kernels(lp, root.reference(lp), budget).settle(root.basis(lp))
+    return root

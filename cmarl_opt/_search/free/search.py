@@ -19,6 +19,7 @@ from cmarl_opt._model.policy import Policy
 from cmarl_opt._proof.cost import Cost
 from cmarl_opt._proof.parts import Split
 from cmarl_opt._proof.play import Play
+from cmarl_opt._search import settings
 from cmarl_opt._search.found import Task
 from cmarl_opt._search.incumbent import Incumbent
 from cmarl_opt._search.notary import Appraisal, Notary
@@ -35,23 +36,6 @@ from .local_search import LocalSearch, proposal, stacked
 from .nodes import BoxNode, ExactWork, FloatDuals, FloatWork, RootWork
 from .root import RootSolver
 from .symmetry import agent_kinds
-
-RESOLUTION = 5e-11
-"""Scaled values closer than this are compared exactly."""
-
-_DIVING_SHARE = 0.05
-_LOCAL_SHARE = 0.1
-"""The work of dives and of local search, as shares of the work of branching."""
-_WORK_BEFORE_LOCAL_SEARCH = 1e5
-_ATTEMPTS_AT_THE_ROOT = 2
-_FIRST_ANCHOR = 64.0
-_ANCHOR_BACKOFF = 1.5
-"""Anchors are sought once the tree has so many nodes, or fewer in a tiny game, and again
-whenever it has grown by this factor."""
-_MOST_RESUMPTIONS = 20
-
-_FINEST = Fraction(1, 10**60)
-_MOST_ABANDONED = 8
 
 Width = Callable[[Extended, Extended], Fraction]
 """The width allowed, given the ends of the interval so far. All are in the user's units."""
@@ -85,7 +69,7 @@ class Search:
         self.local = LocalSearch(root, self.incumbent, self.budget)
         self.tolerance, self.float_tolerance = ZERO, 0.0  # scaled, as bounds are
         self.exact_dives, self.aimed_work = 0, 0.0
-        self.anchor_due = min(_FIRST_ANCHOR, exact.size**3 / 12)
+        self.anchor_due = min(settings.FIRST_ANCHOR, exact.size**3 / 12)
         first: BoxNode = Node(
             LARGEST_SIGNAL, FloatDuals(np.zeros(exact.size)), self.ledger.leaf(), RootWork()
         )
@@ -124,7 +108,7 @@ class Search:
             self._confirm_proposals_that_settle(leaf)
             if self._is_settled(leaf.bound):
                 break
-            if len(self.tree.abandoned) >= _MOST_ABANDONED:
+            if len(self.tree.abandoned) >= settings.MOST_ABANDONED:
                 break
             self.task.report(self.tree.size, self.ends)
             match leaf.work:
@@ -171,10 +155,10 @@ class Search:
         self.float_tolerance = float(self.tolerance)
 
     def _confirm_proposals_that_settle(self, leaf: BoxNode) -> None:
-        self.incumbent.confirm(leaf.bound - max(self.float_tolerance, RESOLUTION))
+        self.incumbent.confirm(leaf.bound - max(self.float_tolerance, settings.RESOLUTION))
 
     def _is_settled(self, bound: Extended) -> bool:
-        near = bound - self.float_tolerance - RESOLUTION <= self.incumbent.proposed_value
+        near = bound - self.float_tolerance - settings.RESOLUTION <= self.incumbent.proposed_value
         return near and bound <= self.incumbent.value + self.tolerance
 
     # Floating point
@@ -182,7 +166,7 @@ class Search:
     def _root_step(self, leaf: BoxNode) -> Step:
         """Try local search first, which may settle a large game. After that, find a basis."""
         self.budget.spend()
-        if self.local.attempts < _ATTEMPTS_AT_THE_ROOT and self.float_tolerance:
+        if self.local.attempts < settings.ATTEMPTS_AT_THE_ROOT and self.float_tolerance:
             return self._search_locally()
         self.tree.replace_best(self._simplex_root(leaf))
         return Step.BOUND_LOWERED
@@ -203,17 +187,20 @@ class Search:
         work = self.floats.branching_work
         plateau = leaf.bound > self.tree.root.bound - self.float_tolerance / 20
         if plateau or self.incumbent.proposed_value == -math.inf:
-            return self.local.work < work - _WORK_BEFORE_LOCAL_SEARCH
-        return self.local.work < _LOCAL_SHARE * work - _WORK_BEFORE_LOCAL_SEARCH
+            return self.local.work < work - settings.WORK_BEFORE_LOCAL_SEARCH
+        return self.local.work < settings.LOCAL_SHARE * work - settings.WORK_BEFORE_LOCAL_SEARCH
 
     def _float_step(self, leaf: BoxNode, work: FloatWork) -> Step:
         self.budget.spend()
-        if leaf.bound <= self.incumbent.proposed_value + RESOLUTION:
+        if leaf.bound <= self.incumbent.proposed_value + settings.RESOLUTION:
             return Step.UNDECIDED
         if self._local_search_is_due(leaf):
             return self._search_locally()
         step = Step.UNDECIDED
-        if self.floats.diving_work - self.aimed_work <= _DIVING_SHARE * self.floats.branching_work:
+        if (
+            self.floats.diving_work - self.aimed_work
+            <= settings.DIVING_SHARE * self.floats.branching_work
+        ):
             step = self._dive(work)
         elif self._aimed_dive_is_due(leaf):
             step = self._aimed_dive(leaf, work)
@@ -236,10 +223,13 @@ class Search:
             where = int(split.state), int(split.agent), int(split.action)
             self.tree.split_best(Split(*where, split.at, split.alike.tolist()), below, above)
             return Step.SPLIT
-        if below.bound < leaf.bound - RESOLUTION:  # Its last solve was cut off too soon.
+        if below.bound < leaf.bound - settings.RESOLUTION:  # Its last solve was cut off too soon.
             self.tree.replace_best(below)
             return Step.BOUND_LOWERED
-        if split.below.solution.status == UNFINISHED and work.resumptions < _MOST_RESUMPTIONS:
+        if (
+            split.below.solution.status == UNFINISHED
+            and work.resumptions < settings.MOST_RESUMPTIONS
+        ):
             work.basis, work.resumptions = split.below.solution.basis, work.resumptions + 1
             return Step.RESUMED
         return Step.UNDECIDED
@@ -247,9 +237,9 @@ class Search:
     def _anchor(self, work: FloatWork) -> Step:
         """Look for another local optimum, and dive toward it from the root."""
         floats, best = self.floats, self.incumbent.proposed_value
-        tolerance = max(self.float_tolerance, RESOLUTION)
+        tolerance = max(self.float_tolerance, settings.RESOLUTION)
         if not floats.seek_anchor(work.box, work.basis, best - tolerance):
-            self.anchor_due = _ANCHOR_BACKOFF * self.tree.size
+            self.anchor_due = settings.ANCHOR_BACKOFF * self.tree.size
             return Step.UNDECIDED
         step = self._dive(FloatWork(floats.whole_box, floats.root_basis))
         if step is Step.UNDECIDED and (floats.anchors.values > best + tolerance).any():
@@ -260,7 +250,7 @@ class Search:
 
     def _aimed_dive_is_due(self, leaf: BoxNode) -> bool:
         """While the bound has fallen by less than the tolerance, what is lacking is a policy."""
-        earned = self.floats.branching_work - _WORK_BEFORE_LOCAL_SEARCH
+        earned = self.floats.branching_work - settings.WORK_BEFORE_LOCAL_SEARCH
         return self.aimed_work < earned and leaf.bound > self.tree.root.bound - self.float_tolerance
 
     def _aimed_dive(self, leaf: BoxNode, work: FloatWork) -> Step:
@@ -307,7 +297,10 @@ class Search:
         if not correlation or self._is_settled(leaf.bound):
             return Step.BETTER_POLICY
         # A leaf that is this near to a product and still open seems to hold no rational optimum.
-        if correlation < (min(self.tolerance, Fraction(RESOLUTION)) / 10**20 or _FINEST):
+        if correlation < (
+            min(self.tolerance, Fraction(settings.RESOLUTION)) / 10**20
+            or settings.FINEST_CORRELATION
+        ):
             self.tree.abandon_best()
             return Step.ABANDONED
         best = self.incumbent.best

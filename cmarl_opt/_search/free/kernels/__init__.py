@@ -10,5 +10,5 @@ state with one distribution per agent, or the slack of a constraint:
 The agents' distributions lie side by side in one *profile*, whose positions are *coordinates*.
 Here a *state* is any reachable point: a horizon shows only in the shape of P.
 
-Call a kernel through `runner.run`.
+`entry.py` is the way in, and `calls.py` beside this folder calls it.
 """

@@ -8,7 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
-from cmarl_opt._search.compiling.marks import in_place, kernel
+from cmarl_opt._search.compiling.marks import in_place, kernel, merged
+from cmarl_opt._search.settings import (
+    ANCHOR_PREFERENCE,
+    GOOD_SCORE,
+    LEAN,
+    LEAST_GAIN,
+    MOST_CORNER_TUPLES,
+    NARROWEST_RANGE,
+    PUSH,
+    TRIALS,
+    TRIALS_ON_A_PLATEAU,
+)
 
 from .boxes import alike_agents, anchors_inside, bounds, narrowed, scratch_size
 from .correlation import correlated
@@ -17,23 +28,11 @@ from .structures import (
     INFEASIBLE,
     OPTIMAL,
     Anchors,
-    Basis,
     FloatBox,
     Reference,
     RootLP,
     Solution,
 )
-
-_TRIALS = 2
-_TRIALS_ON_A_PLATEAU = 6
-_GOOD_SCORE = 0.003
-_LEAST_GAIN = 1e-6
-_LEAN = 0.6
-"""How far a cut lies from the middle of its range toward the solution's marginal."""
-_ANCHOR_PREFERENCE = 1000.0
-_PUSH = 0.35
-_NARROWEST = 2.0**-30
-_MOST_CORNER_TUPLES = 500_000
 
 
 class Option(NamedTuple):
@@ -67,92 +66,90 @@ class Branching(NamedTuple):
     work: float
 
 
-@kernel
+@merged
 def branch(
     lp: RootLP,
     reference: Reference,
     box: FloatBox,
-    basis: Basis,
+    parent: Solution,
     anchors: Anchors,
     cutoff: float,
     effort: float,
+    may_split: bool,
 ) -> Branching:
-    """Split a box. If there is nothing to split, both sides are the box with its own solution."""
-    nothing = np.zeros(0)
-    parent = estimate(lp, reference, box, basis, nothing, nothing, cutoff, effort)
-    prices = pure_prices(lp, parent.duals)
+    """Split a box. If there is nothing to split, both sides are the box with its own solution.
 
-    def side(cut: Option, at: float, above: bool) -> Side:
-        return _side(lp, reference, box, parent, prices, cutoff, effort, cut, at, above)
-
-    cuts = _cuts(lp, box, parent, anchors)
-    if parent.status != OPTIMAL or parent.bound <= cutoff:
+    Every side is solved at one place here, since each such place takes long to compile.
+    """
+    prices, cuts = pure_prices(lp, parent.duals), _cuts(lp, box, parent, anchors)
+    if not may_split or parent.status != OPTIMAL or parent.bound <= cutoff:
         cuts.clear()
-    best = Option(0.0, -1, 0, 0, 0.0, 0.0, 0.0, False)
-    below = above = Side(box, parent, 0.0, 0)
-    best_score, trials, work = 0.0, 0, parent.work
-    while len(cuts) and trials < (_TRIALS if best_score > _GOOD_SCORE else _TRIALS_ON_A_PLATEAU):
-        cut = cuts.pop(_most_promising(cuts))
-        trials += 1
-        left = side(cut, cut.at, False)
-        work += left.solution.work
-        if left.gain > best_score - _LEAST_GAIN:  # Otherwise no right side could make up for it.
-            right = side(cut, cut.at, True)
-            work += right.solution.work
-            score = (left.gain + _LEAST_GAIN) * (right.gain + _LEAST_GAIN)
-            if min(left.gain, right.gain) >= 0 and score > best_score:
-                best, below, above, best_score = cut, left, right, score
-        if best_score >= 1 or (best_score > 0 and work > effort):
+    best, best_score = Option(0.0, -1, 0, 0, 0.0, 0.0, 0.0, False), 0.0
+    # Below and above the best cut, and then below and above the one on trial.
+    sides, gains = [Side(box, parent, 0.0, 0) for _ in range(4)], np.zeros(4)
+    trials, work, pushing = 0, parent.work, False
+    while not pushing:
+        most = TRIALS if best_score > GOOD_SCORE else TRIALS_ON_A_PLATEAU
+        if len(cuts) and trials < most and best_score < 1 and (best_score == 0 or work <= effort):
+            cut, first, needed = cuts.pop(_most_promising(cuts)), 0, best_score - LEAST_GAIN
+        elif (gains[0] >= 1) != (gains[1] >= 1) and not best.anchored and work <= effort:
+            # One side closes. Push the cut into the other, and keep it there if that stays so.
+            cut, first, needed, pushing = (
+                _pushed(best, gains[1] >= 1),
+                int(gains[1] >= 1),
+                1.0,
+                True,
+            )
+        else:
             break
+        trials += 1
+        gains[2:].fill(-1.0)  # for a side that is not solved
+        for above in (first, 1 - first):
+            lo, hi = _side_bounds(lp, box, cut, above)
+            child = narrowed(lp.offsets, box, cut.state, lo, hi)
+            corner_tuples = scratch_size(lp.offsets, child) // 2
+            if corner_tuples > MOST_CORNER_TUPLES:
+                break
+            solution = estimate(lp, reference, child, parent.basis, prices, lo[:0], cutoff, effort)
+            gain = gains[2 + above] = _gain(parent.bound, solution.bound, solution.status, cutoff)
+            sides[2 + above] = Side(child, solution, gain, corner_tuples)
+            work += solution.work
+            if gain < needed:  # No other side could make up for it.
+                break
+        score = (gains[2] + LEAST_GAIN) * (gains[3] + LEAST_GAIN)
+        if min(gains[2], gains[3]) >= 0 and (pushing or score > best_score):
+            best, best_score = cut, score
+            for i in range(2):
+                sides[i], gains[i] = sides[2 + i], gains[2 + i]
 
-    # If one side closes, push the point into the other, and keep it there if that stays so.
-    at, closed_above = best.at, above.gain >= 1
-    if closed_above != (below.gain >= 1) and not best.anchored and work <= effort:
-        far = best.low if closed_above else best.high
-        point = _rounded(at + _PUSH * (far - at), best.high - best.low)
-        closed = side(best, point, closed_above)
-        work += closed.solution.work
-        if closed.gain >= 1 and point != at:
-            at, other = point, side(best, point, not closed_above)
-            below, above = (other, closed) if closed_above else (closed, other)
+    for i in range(2):
+        child, solution, gain, corner_tuples = sides[i]
+        sides[i] = Side(child, with_safe_bound(lp, child, solution), gain, corner_tuples)
     alike = alike_agents(lp, box, max(best.state, 0), best.agent)
-    below, above = _kept(lp, below), _kept(lp, above)
-    return Branching(best.state, best.agent, best.action, at, alike, below, above, work)
+    return Branching(best.state, best.agent, best.action, best.at, alike, sides[0], sides[1], work)
 
 
 @kernel
-def _kept(lp: RootLP, side: Side) -> Side:
-    solution = with_safe_bound(lp, side.box, side.solution)
-    return Side(side.box, solution, side.gain, side.corner_tuples)
-
-
-@kernel
-def _side(
-    lp: RootLP,
-    reference: Reference,
-    box: FloatBox,
-    parent: Solution,
-    prices: Floats,
-    cutoff: float,
-    effort: float,
-    cut: Option,
-    at: float,
-    above: bool,
-) -> Side:
-    """Solve one side of a split. Its gain is negative if it has too many corners to be solved."""
+def _side_bounds(lp: RootLP, box: FloatBox, cut: Option, above: int) -> tuple[Floats, Floats]:
     lo, hi = bounds(lp, box, cut.state)
-    (lo if above else hi)[lp.offsets[cut.agent] + cut.action] = at
+    (lo if above else hi)[lp.offsets[cut.agent] + cut.action] = cut.at
     if not above:
         for agent in alike_agents(lp, box, cut.state, cut.agent):
-            hi[lp.offsets[agent] + cut.action] = at
-    child = narrowed(lp.offsets, box, cut.state, lo, hi)
-    corner_tuples = scratch_size(lp.offsets, child) // 2
-    if corner_tuples > _MOST_CORNER_TUPLES:
-        return Side(box, parent, -1.0, 0)
-    solution = estimate(lp, reference, child, parent.basis, prices, lo[:0], cutoff, effort)
-    gain = (parent.bound - solution.bound) / min(parent.bound - cutoff, 1.0)
-    gain = 1.0 if solution.status == INFEASIBLE else min(max(gain, 0.0), 1.0)
-    return Side(child, solution, gain, corner_tuples)
+            hi[lp.offsets[agent] + cut.action] = cut.at
+    return lo, hi
+
+
+@in_place
+def _pushed(cut: Option, downward: bool) -> Option:
+    promise, state, agent, action, low, at, high, anchored = cut
+    at = _rounded(at + PUSH * ((low if downward else high) - at), high - low)
+    return Option(promise, state, agent, action, low, at, high, anchored)
+
+
+@in_place
+def _gain(parent_bound: float, bound: float, status: int, cutoff: float) -> float:
+    gain = (parent_bound - bound) / min(parent_bound - cutoff, 1.0)
+    return 1.0 if status == INFEASIBLE else min(max(gain, 0.0), 1.0)
 
 
 @kernel
@@ -168,13 +165,13 @@ def _cuts(lp: RootLP, box: FloatBox, solution: Solution, anchors: Anchors) -> li
                 for i in mixed.positions:
                     low = min(low, solution.profiles[i, c])
                     high = max(high, solution.profiles[i, c])
-                if high - low > _NARROWEST:
+                if high - low > NARROWEST_RANGE:
                     middle = (low + high) / 2
-                    at = _rounded(middle + _LEAN * (mixed.marginals[c] - middle), high - low)
+                    at = _rounded(middle + LEAN * (mixed.marginals[c] - middle), high - low)
                     promise = mixed.errors[c] * (high - low)
                     anchored = len(inside) > 0 and low < inside[0][c] < high
                     if anchored:
-                        promise, at = _ANCHOR_PREFERENCE * promise, inside[0][c]
+                        promise, at = ANCHOR_PREFERENCE * promise, inside[0][c]
                     cuts.append(Option(promise, mixed.state, m, c - first, low, at, high, anchored))
     return cuts
 

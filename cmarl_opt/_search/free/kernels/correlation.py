@@ -6,11 +6,10 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._search.compiling.marks import in_place, kernel
+from cmarl_opt._search.settings import LEAST_CORRELATION
 
 from .structures import RootLP, Solution
 from .vectors import add
-
-_NEGLIGIBLE = 1e-14
 
 
 class MixedState(NamedTuple):
@@ -29,17 +28,17 @@ def correlated(lp: RootLP, solution: Solution) -> list[MixedState]:
     owners, occupations = solution.owners, solution.occupations
     counts = np.zeros(len(owners), np.int64)
     for i in range(len(owners)):
-        counts[owners[i]] += occupations[i] > _NEGLIGIBLE
+        counts[owners[i]] += occupations[i] > LEAST_CORRELATION
     mixed_states = []
     for state in range(len(lp.allowed)):
         if counts[state] > 1:
             positions, found = np.empty(counts[state], np.int64), 0
             for i in range(len(owners)):
-                if owners[i] == state and occupations[i] > _NEGLIGIBLE:
+                if owners[i] == state and occupations[i] > LEAST_CORRELATION:
                     positions[found] = i
                     found += 1
             mixed = _mixed_state(lp, solution, state, positions)
-            if mixed.error > _NEGLIGIBLE:
+            if mixed.error > LEAST_CORRELATION:
                 mixed_states.append(mixed)
     return mixed_states
 

@@ -3,36 +3,34 @@
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
-from cmarl_opt._search.compiling.marks import kernel
+from cmarl_opt._search.compiling.marks import kernel, merged
+from cmarl_opt._search.settings import NO_LOSS, PIN_GRID
 
 from .boxes import anchors_inside, bounds, narrowed
 from .correlation import MixedState, correlated
 from .simplex import estimate, pure_prices
-from .structures import OPTIMAL, Anchors, Basis, FloatBox, Reference, RootLP, Solution
-
-_GRID = 2.0**-44
-_NO_LOSS = 1e-14
+from .structures import OPTIMAL, Anchors, FloatBox, Reference, RootLP, Solution
 
 
-@kernel
+@merged
 def dive(
     lp: RootLP,
     reference: Reference,
     box: FloatBox,
-    basis: Basis,
+    solution: Solution,
     anchors: Anchors,
     margins: Floats,
     cutoff: float,
     effort: float,
 ) -> tuple[bool, FloatBox, Solution, float]:
     """Whether a product solution above `cutoff` was found; the last box and solution; work."""
-    solution = estimate(lp, reference, box, basis, np.zeros(0), margins, cutoff, effort)
-    work, steps = solution.work, 0
+    work, steps, found = solution.work, 0, False
     while solution.status == OPTIMAL and solution.bound > cutoff and steps < 200 + len(lp.allowed):
         steps += 1
         mixed_states = correlated(lp, solution)
         if len(mixed_states) == 0:
-            return True, box, solution, work
+            found = True
+            break
         worst = mixed_states[0]
         for mixed in mixed_states:
             if mixed.error > worst.error:
@@ -42,9 +40,10 @@ def dive(
         prices = pure_prices(lp, parent.duals)
         for target in _targets(parent, worst, anchors_inside(lp, box, anchors, worst.state)):
             for free in range(len(lp.offsets) - 1):
-                if work > effort or floor >= parent.bound - _NO_LOSS:
+                if work > effort or floor >= parent.bound - NO_LOSS:
                     break
-                pinned = _pin(lp, parent_box, worst.state, target, free)
+                lo, hi = _pins(lp, parent_box, worst.state, target, free)
+                pinned = narrowed(lp.offsets, parent_box, worst.state, lo, hi)
                 trial = estimate(
                     lp, reference, pinned, parent.basis, prices, margins, floor, effort
                 )
@@ -53,7 +52,7 @@ def dive(
                     box, solution, floor = pinned, trial, trial.bound
         if floor == cutoff:
             break
-    return False, box, solution, work
+    return found, box, solution, work
 
 
 @kernel
@@ -68,16 +67,18 @@ def _targets(solution: Solution, mixed: MixedState, anchors: list[Floats]) -> li
 
 
 @kernel
-def _pin(lp: RootLP, box: FloatBox, state: int, profile: Floats, free: int) -> FloatBox:
-    """Hold every agent but `free` at `profile`, rounded so that each row sums to exactly 1."""
+def _pins(
+    lp: RootLP, box: FloatBox, state: int, profile: Floats, free: int
+) -> tuple[Floats, Floats]:
+    """Bounds that hold every agent but `free` at `profile`, rounded to sum to exactly 1."""
     lo, hi = bounds(lp, box, state)
     for m in range(len(lp.offsets) - 1):
         if m != free:
             largest, rest = lp.offsets[m], 1.0
             for c in range(lp.offsets[m], lp.offsets[m + 1]):
-                lo[c] = hi[c] = _GRID * np.rint(profile[c] / _GRID)
+                lo[c] = hi[c] = PIN_GRID * np.rint(profile[c] / PIN_GRID)
                 rest -= lo[c]
                 if profile[c] > profile[largest]:
                     largest = c
             lo[largest] = hi[largest] = lo[largest] + rest
-    return narrowed(lp.offsets, box, state, lo, hi)
+    return lo, hi

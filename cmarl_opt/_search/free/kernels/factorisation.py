@@ -2,11 +2,10 @@
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._search.compiling.marks import in_place
+from cmarl_opt._search.settings import SETTLED_SWEEP
 
 from .structures import Factorisation, SparseColumns
 from .vectors import add, assign, largest
-
-_SETTLED = 1e-15
 
 
 @in_place
@@ -30,7 +29,7 @@ def solve_basis(factors: Factorisation, vector: Floats, transposed: bool, result
             _add_remainder(factors.parts, previous, transposed, current)
         _substitute(factors.parts, factors.diagonal, transposed, current)
         add(previous, -1.0, current)
-        if largest(previous) <= _SETTLED * largest(current):
+        if largest(previous) <= SETTLED_SWEEP * largest(current):
             break
         assign(previous, current)
     for i in range(len(vector)):

@@ -11,13 +11,13 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Floats, Ints
 from cmarl_opt._search.compiling.marks import in_place, kernel
+from cmarl_opt._search.settings import DUAL_TOLERANCE, FEASIBILITY, PIVOTS_PER_LOAD, SMALLEST_PIVOT
 
 from .boxes import contract, find, scratch_size, tuple_count, tuple_profile
 from .factorisation import solve_basis
 from .structures import (
     CUT_OFF,
     FAILED,
-    FEASIBILITY,
     INFEASIBLE,
     OPTIMAL,
     UNFINISHED,
@@ -30,18 +30,14 @@ from .structures import (
 from .updates import (
     LoadedBasis,
     apply_etas,
-    basis_duals,
-    inverse_row,
+    cost_changes,
+    eta_row,
     load,
     pivot,
     save,
     solve_column,
 )
 from .vectors import add, assign, dot, largest, reduce_costs
-
-_PIVOTS_PER_LOAD = 64
-_DUAL_TOLERANCE = 2e-13
-_SMALLEST_PIVOT = 1e-11
 
 
 class _Columns(NamedTuple):
@@ -58,21 +54,6 @@ class _Columns(NamedTuple):
 
 
 @kernel
-def solve(
-    lp: RootLP,
-    reference: Reference,
-    box: FloatBox,
-    basis: Basis,
-    margins: Floats,
-    cutoff: float,
-    effort: float,
-) -> Solution:
-    """Solve a box's LP, with each limit tightened by its margin, in about `effort` work at most."""
-    solution = estimate(lp, reference, box, basis, np.zeros(0), margins, cutoff, effort)
-    return with_safe_bound(lp, box, solution)
-
-
-@kernel
 def estimate(
     lp: RootLP,
     reference: Reference,
@@ -83,9 +64,10 @@ def estimate(
     cutoff: float,
     effort: float,
 ) -> Solution:
-    """`solve`, but the bound ignores rounding error. That will do for trials, most of which lose.
+    """Solve a box's LP, with each limit tightened by its margin, in about `effort` work at most.
 
-    Trials from one basis share its `pure_prices`. If `prices` is empty, they are worked out here.
+    The bound ignores rounding error, which will do for trials, as most of them lose. Trials
+    from one basis share its `pure_prices`. If `prices` is empty, they are worked out here.
     """
     states, columns = len(lp.allowed), _columns(lp, box)
     right_side, start, scratch = (
@@ -101,11 +83,13 @@ def estimate(
         add(start, 1.0, scratch)
     work = pivot_work(lp, reference) + len(columns.scratch) / 100
     pivots, most = 0, int(min(np.ceil(effort / work), 200 + 2 * len(start)))
-    while True:  # Loading afresh now and then keeps rounding error from building up.
-        room = min(most - pivots, _PIVOTS_PER_LOAD)
+    while True:
+        room = min(most - pivots, PIVOTS_PER_LOAD)
         loaded = load(lp, reference, basis, room)
         apply_etas(loaded, start, occupations)
-        basis_duals(reference, loaded, scratch, duals)
+        cost_changes(reference.costs, loaded, scratch)
+        solve_basis(reference.factors, scratch, True, duals)
+        add(duals, 1.0, reference.duals)
         if pivots or not len(prices):
             prices = pure_prices(lp, duals)
         assign(columns.prices[0], prices)
@@ -127,9 +111,20 @@ def estimate(
 
 @kernel
 def with_safe_bound(lp: RootLP, box: FloatBox, solution: Solution) -> Solution:
-    """An estimate, with a bound that the checker will accept for the limits as they stand."""
+    """An estimate whose bound is the checker's B/T for its duals, plus a bound on the error."""
     status, _, duals, basis, owners, profiles, occupations, pivots, work = solution
-    bound = _safe_bound(lp, box, _columns(lp, box), duals, 0.0 if status == INFEASIBLE else 1.0)
+    states, slacks, columns = len(lp.allowed), len(duals) - len(lp.allowed), _columns(lp, box)
+    weight, reduced = 0.0 if status == INFEASIBLE else 1.0, columns.prices[0]
+    magnitude, excess = weight + largest(duals[:states]), -np.inf
+    for k in range(states, len(duals)):
+        duals[k] = max(duals[k], 0.0)
+        magnitude += duals[k]
+    reduce_costs(weight, lp.costs, duals, lp.matrix, reduced)
+    _price_corners(lp, box, columns, reduced)
+    for j in range(len(reduced)):
+        if columns.usable[j] and not len(lp.costs) - slacks <= j < len(lp.costs):
+            excess = max(excess, reduced[j])
+    bound = dot(duals, lp.right_side) + excess + lp.rounding * magnitude
     status, bound = _unless_failed(status, bound)
     return Solution(status, bound, duals, basis, owners, profiles, occupations, pivots, work)
 
@@ -192,12 +187,14 @@ def _iterate(
             _price_corners(lp, box, columns, reduced)
 
         # Move the duals along ∓ the leaving row until a reduced cost reaches 0.
-        inverse_row(reference, loaded, leaving, scratch, row)
+        eta_row(loaded, leaving, scratch)
+        solve_basis(reference.factors, scratch, True, row)
         scale = -np.sign(occupations[leaving]) / largest(row)
         assign(scratch, row)
         row.fill(0.0)
         add(row, scale, scratch)
-        _price(lp, box, columns, row, 0.0, rates)
+        reduce_costs(0.0, lp.costs, row, lp.matrix, rates)
+        _price_corners(lp, box, columns, rates)
         entering = _ratio_test(reduced, rates, columns.usable, columns.candidates)
         if entering < 0:
             assign(duals, row)
@@ -260,15 +257,6 @@ def _most_infeasible(occupations: Floats, stale: Flags) -> int:
 
 
 @in_place
-def _price(
-    lp: RootLP, box: FloatBox, columns: _Columns, duals: Floats, weight: float, result: Floats
-) -> None:
-    """result = weight · c − duals · A, over every column."""
-    reduce_costs(weight, lp.costs, duals, lp.matrix, result)
-    _price_corners(lp, box, columns, result)
-
-
-@in_place
 def _price_corners(lp: RootLP, box: FloatBox, columns: _Columns, prices: Floats) -> None:
     """Fill in the prices of the corner tuples from those of the pure columns."""
     contract(lp.offsets, box, len(lp.coordinates), prices, columns.tuple_starts, columns.scratch)
@@ -281,11 +269,11 @@ def _ratio_test(reduced: Floats, rates: Floats, usable: Flags, candidates: Ints)
     for j in range(len(reduced)):
         rate = rates[j] * usable[j]
         # Two tests as one that seldom holds: the sign alone would defeat branch prediction.
-        if min(rate - _SMALLEST_PIVOT, reduced[j] + limit * rate) >= 0:
-            limit = min(limit, (_DUAL_TOLERANCE - min(reduced[j], 0.0)) / rate)
+        if min(rate - SMALLEST_PIVOT, reduced[j] + limit * rate) >= 0:
+            limit = min(limit, (DUAL_TOLERANCE - min(reduced[j], 0.0)) / rate)
             candidates[count] = j
             count += 1
-    entering, steepest = -1, _SMALLEST_PIVOT
+    entering, steepest = -1, SMALLEST_PIVOT
     for j in candidates[:count]:
         if -reduced[j] <= limit * rates[j] and rates[j] > steepest:
             entering, steepest = j, rates[j]
@@ -308,23 +296,3 @@ def _describe(lp: RootLP, box: FloatBox, columns: _Columns, column: int, profile
         slot += 1
     tuple_profile(lp.offsets, box, slot, column - columns.tuple_starts[slot], profile)
     return int(box.states[slot])
-
-
-@in_place
-def _safe_bound(
-    lp: RootLP, box: FloatBox, columns: _Columns, duals: Floats, weight: float
-) -> float:
-    """The checker's B/T for these duals, in floating point, plus a bound on its error."""
-    states, slacks = len(lp.allowed), len(duals) - len(lp.allowed)
-    for k in range(states, len(duals)):
-        duals[k] = max(duals[k], 0.0)
-    reduced = columns.prices[0]
-    _price(lp, box, columns, duals, weight, reduced)
-    excess = -np.inf
-    for j in range(len(reduced)):
-        if columns.usable[j] and not len(lp.costs) - slacks <= j < len(lp.costs):
-            excess = max(excess, reduced[j])
-    magnitude = weight + largest(duals[:states])
-    for k in range(states, len(duals)):
-        magnitude += duals[k]
-    return dot(duals, lp.right_side) + excess + lp.rounding * magnitude

@@ -10,9 +10,6 @@ from cmarl_opt._base.arrays import Flags, Floats, Ints
 OPTIMAL, CUT_OFF, INFEASIBLE, UNFINISHED, FAILED = range(5)
 """How a solve ends. Numba passes plain numbers far more cheaply than an enum's members."""
 
-FEASIBILITY = 5e-13
-"""How far below 0 an occupation may lie. Signals are scaled to about 1 and occupations sum to 1."""
-
 
 class SparseColumns(NamedTuple):
     starts: NDArray[np.uint32]  # [column + 1], into the other two

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._search.compiling.checkpoint import checkpoint
-from cmarl_opt._search.compiling.marks import in_place, kernel
+from cmarl_opt._search.compiling.marks import in_place, kernel, merged
 
 from .boxes import find
 from .factorisation import solve_basis
@@ -79,18 +79,16 @@ def save(lp: RootLP, reference: Reference, loaded: LoadedBasis) -> Basis:
     return basis
 
 
-@kernel
+@merged
 def tableau(
-    lp: RootLP, reference: Reference, basis: Basis, owners: Ints, profiles: Floats
-) -> tuple[Floats, Floats]:
-    """B⁻¹a and the reduced cost of each given column a."""
-    loaded, size = load(lp, reference, basis, 0), len(reference.owners)
-    scratch = np.empty(size)
-    columns, gains = np.empty((len(owners), size)), np.empty(len(owners))
+    lp: RootLP, reference: Reference, basis: Basis, owners: Ints, profiles: Floats, table: Floats
+) -> None:
+    """Write B⁻¹a and then the reduced cost, for each given column a, into a row of `table`."""
+    loaded, scratch = load(lp, reference, basis, 0), np.empty(len(reference.owners))
     for j in range(len(owners)):
-        cost = solve_column(lp, reference, loaded, owners[j], profiles[j], scratch, columns[j])
-        gains[j] = cost - dot(loaded.costs, columns[j])
-    return columns, gains
+        column = table[j, :-1]
+        cost = solve_column(lp, reference, loaded, owners[j], profiles[j], scratch, column)
+        table[j, -1] = cost - dot(loaded.costs, column)
 
 
 @in_place
@@ -157,26 +155,21 @@ def apply_etas(loaded: LoadedBasis, vector: Floats, result: Floats) -> None:
 
 
 @in_place
-def inverse_row(
-    reference: Reference, loaded: LoadedBasis, position: int, scratch: Floats, result: Floats
-) -> None:
-    """Write one row of B⁻¹ into `result`."""
-    scratch.fill(0.0)
-    scratch[position] = 1.0
+def eta_row(loaded: LoadedBasis, position: int, result: Floats) -> None:
+    """Write one row of M. Times B₀⁻¹, it is that row of B⁻¹."""
+    result.fill(0.0)
+    result[position] = 1.0
     for k in range(loaded.used[0]):
-        scratch[loaded.positions[k]] = loaded.etas[k, position]
-    solve_basis(reference.factors, scratch, True, result)
+        result[loaded.positions[k]] = loaded.etas[k, position]
 
 
 @in_place
-def basis_duals(reference: Reference, loaded: LoadedBasis, scratch: Floats, result: Floats) -> None:
-    """result = c_B B⁻¹."""
-    scratch.fill(0.0)
+def cost_changes(reference_costs: Floats, loaded: LoadedBasis, result: Floats) -> None:
+    """result = c_B M − c_B₀. Times B₀⁻¹, it is how the duals differ from the reference's."""
+    result.fill(0.0)
     for k in range(loaded.used[0]):
         position = loaded.positions[k]
-        scratch[position] = dot(loaded.costs, loaded.etas[k]) - reference.costs[position]
-    solve_basis(reference.factors, scratch, True, result)
-    add(result, 1.0, reference.duals)
+        result[position] = dot(loaded.costs, loaded.etas[k]) - reference_costs[position]
 
 
 @in_place
