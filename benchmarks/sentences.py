@@ -51,10 +51,11 @@ def false_in_result(
     truth: Truth, result: cmarl_opt.Result, explanation: cmarl_opt.Explanation
 ) -> Iterator[str]:
     case, optimum, dual = truth.case, truth.optimum, truth.dual
-    least_dual = max(result.dual.lower, result.optimum.lower)
-    widths = result.optimum.width, Interval(least_dual, result.dual.upper).width
+    low, high = result.optimum, result.dual  # Each also bounds the other.
+    ceiling, floor = min(low.upper, high.upper), max(low.lower, high.lower)
+    widths = Interval(low.lower, ceiling).width, Interval(floor, high.upper).width
     settled = max(widths) <= result.tolerance
-    infeasible = optimum.lower == _NOTHING == result.optimum.upper
+    infeasible = optimum.lower == _NOTHING == ceiling
     rules: Rules = {
         "Optimal.": lambda: settled and optimum.upper > _NOTHING,
         "Infeasible: no * meet the constraints.": lambda _: settled and infeasible,
