@@ -47,6 +47,11 @@ from ._model.evaluation import Evaluation as Evaluation
 from ._model.game import Game as Game
 from ._model.policy import JointPolicy as JointPolicy
 from ._model.policy import Policy as Policy
+from ._simulators.importing import from_simulator as from_simulator
+from ._simulators.playing import Played as Played
+from ._simulators.playing import play as play
+from ._simulators.signals import Step as Step
+from ._simulators.transcription import check_simulator as check_simulator
 from ._solving.dual import dual_function as dual_function
 from ._solving.dual import duality_gap as duality_gap
 from ._solving.dual import minimise_dual as minimise_dual

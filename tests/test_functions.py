@@ -39,7 +39,7 @@ def test_discovered_states_are_the_reachable_ones_and_each_row_is_asked_for_once
     assert found.states == ("0", "2", "4")
     assert len(asked) == len(set(asked)) == 5
     listed = cmarl_opt.from_functions(states=[0, 2, 4, 1, 99], **rules)
-    assert found.transitions == listed.transitions[:6]
+    assert list(found.transitions) == list(listed.transitions)[:6]
     assert cmarl_opt.solve(found).optimum.lower == Fraction(4 * 3, 7) + Fraction(4 * 9, 49)
 
 

@@ -14,6 +14,7 @@ LAYERS = [
     "_building",
     "_formats",
     "_deriving",
+    "_simulators",
     "_proof",
     "_search",
     "_reports",

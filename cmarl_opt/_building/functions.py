@@ -158,7 +158,7 @@ class Cells:
         known: dict[object, int] = {}
 
         def code(value: object) -> int:
-            if (key := _key(value)) not in known:
+            if (key := reading_key(value)) not in known:
                 entries.append(entry(value, len(self.agents)))
                 known[key] = len(entries) - 1
             return known[key]
@@ -242,14 +242,14 @@ def entry(value: Any, agents: int) -> Entry:
     return tuple(map(number, value))
 
 
-def _key(value: Any) -> object:
+def reading_key(value: Any) -> object:
     """Equal only for values that are read alike."""
     if type(value) is Fraction:
         return value.as_integer_ratio()
     if isinstance(value, int | float | str | np.number | np.bool_):
         return type(value), value
     if isinstance(value, list | tuple) or (type(value) is np.ndarray and value.ndim == 1):
-        return list, *map(_key, value)
+        return list, *map(reading_key, value)
     return object()
 
 

@@ -1,0 +1,128 @@
+"""Find every state that play can reach, in breadth, and the outcomes of every joint action."""
+
+from collections import deque
+from collections.abc import Callable
+
+from cmarl_opt._base.errors import InputError
+from cmarl_opt._base.limits import check_entries, check_horizon, check_size
+from cmarl_opt._base.progress import Report
+
+from .counters import CountersMatter
+from .growth import Growth
+from .interface import Joint
+from .naming import place
+from .stepping import Copy, Stepper
+from .table import END, UNKNOWN, Row, Table, Timing, joints, merged, payoffs_of, successors
+
+_THOROUGH_CELLS, _ONE_CELL_IN = 20_000, 12
+"""Trying the step at a time limit doubles the work. In a large game it is sampled, with at least one
+cell of each state, where the user has vouched for the `state` or the discount is negligible."""
+
+
+class Exploration:
+    def __init__(self, stepper: Stepper, timing: Timing, growth: Growth, report: Report) -> None:
+        self.stepper, self.timing, self.table = stepper, timing, Table()
+        self.met_again: Callable[[int, Copy], None] = lambda *_: None
+        """Is told of each arrival at a known state, with other content than it had at first."""
+        self.expanded: Callable[[int, Copy], None] = lambda *_: None
+        self._growth, self._report = growth, report
+        self._queue: deque[Copy] = deque()
+        self._entries = 0
+        self._alike: dict[object, dict[Joint, Row]] = {}
+
+    def run(self) -> None:
+        table = self.table
+        for chance, copy in self.stepper.starts():
+            number = self._arrive(copy, admit=True)
+            table.start[number] = table.start.get(number, 0) + chance
+        with self.stepper.following():
+            while self._queue:
+                copy, number = self._queue.popleft(), len(table.rows)
+                table.rows.append(self._rows(copy, number))
+                self._check_size()
+                self.expanded(number, copy)
+
+    def row(self, copy: Copy, joint: Joint, time: int = 0, *, admit: bool = False) -> Row:
+        """New states join the table only if they are admitted."""
+        outcomes = []
+        try:
+            for chance, (payoff, after) in self.stepper.outcomes(copy, joint, time):
+                state = END if after is None else self._arrive(after, admit)
+                outcomes.append((state, payoff, chance))
+        except InputError as error:
+            where = place(self.stepper.simulator, copy.identity, joint)
+            raise type(error)(f"{where}: {error}") from error.__cause__
+        return merged(outcomes)
+
+    def _rows(self, copy: Copy, number: int) -> dict[Joint, Row]:
+        sight, signals = copy.identity.sight, self.stepper.simulator.signals
+        # States that differ only in noisy observations move alike.
+        seen = sight.observations if signals.reads_observations else None
+        key = self.table.states[number].content, sight.actions, sight.acting, seen
+        if key not in self._alike:
+            cells = joints(sight.actions)
+            stride = 1 if number * len(cells) < _THOROUGH_CELLS else min(_ONE_CELL_IN, len(cells))
+            self._alike[key] = {
+                joint: self._timeless(copy, joint, sampled=(number + position) % stride == 0)
+                for position, joint in enumerate(cells)
+            }
+        self._entries += sum(map(len, self._alike[key].values()))
+        return self._alike[key]
+
+    def _timeless(self, copy: Copy, joint: Joint, sampled: bool) -> Row:
+        """A row, once it is known to be the same at every time that counts."""
+        clock, timing, tried = self.stepper.clock, self.timing, 0
+        self._report(self._progress)
+        clock.turns.clear()
+        last = timing.is_last(copy.depth)
+        row = self.row(copy, joint, admit=not last)
+        while time := min((time for time in clock.turns if time > tried), default=0):
+            if timing.horizon is not None and time >= timing.horizon:
+                break
+            negligible = timing.horizon is None and time + 1 >= timing.span
+            vouched = timing.is_last(time) and self.stepper.simulator.state is not None
+            if (negligible or vouched) and not sampled:
+                break
+            later, tried = self.row(copy, joint, time), time
+            if last or timing.is_last(time):
+                if payoffs_of(later) != payoffs_of(row):
+                    raise CountersMatter([clock.turns[time]])
+            elif later != row:
+                if any(True for _ in successors(later)):
+                    raise CountersMatter([clock.turns[time]])
+                if not negligible and self._may_last(copy, row, time):
+                    raise CountersMatter([clock.turns[time]], limit=time + 1)
+                break
+        return row
+
+    def _may_last(self, copy: Copy, row: Row, time: int) -> bool:
+        """False while every move has led deeper, so that no episode is still going at `time`."""
+        depths = (self.table.states[state].depth for state in successors(row))
+        return copy.depth >= time or any(depth <= copy.depth for depth in depths)
+
+    def _arrive(self, copy: Copy, admit: bool) -> int:
+        number = self.table.numbers.get(copy.identity)
+        if number is None:
+            if not admit:
+                return UNKNOWN
+            self._queue.append(kept := copy.kept())
+            return self.table.add(kept)
+        if copy.picture.key != self.table.states[number].content:
+            self.met_again(number, copy)
+        return number
+
+    def _check_size(self) -> None:
+        simulator, count = self.stepper.simulator, len(self.table.states)
+        counts = list(map(len, simulator.interface.actions))
+        self._growth.watch(self.table, counts)
+        try:
+            check_size(count, counts, len(simulator.signals.limits))
+            check_horizon(self.timing.horizon or 1, count, self.timing.discount)
+            check_entries(self._entries)
+        except InputError as error:
+            advice = self._growth.advice(self.table)
+            raise InputError(f"the simulator has {error}. {advice}") from None
+
+    def _progress(self) -> str:
+        done, found = len(self.table.rows), len(self.table.states)
+        return f"{done:,} of {found:,} states so far, {self.stepper.outcome_count:,} outcomes"

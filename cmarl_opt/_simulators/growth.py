@@ -1,0 +1,68 @@
+"""Say which attribute multiplies the states, before a default state has taken all day."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from cmarl_opt._base.cautions import caution
+from cmarl_opt._base.errors import InputError
+
+from .attributes import varying
+from .table import Table
+
+PATIENT_CELLS = 100_000
+"""A default state goes past this many cells only if nothing seems to multiply it."""
+_MULTIPLYING, _WORTH_A_WARNING, _MOST_NAMED, _SAMPLE = 20, 500, 3, 2000
+
+
+class Growth:
+    def __init__(self, by_default: bool, counters: Mapping[str, int | None]) -> None:
+        """`counters` are those that must stay in the state, each with the limit that it sets."""
+        self._by_default, self._counters = by_default, counters
+        self._next_look = PATIENT_CELLS
+
+    def watch(self, table: Table, action_counts: Sequence[int]) -> None:
+        if not self._by_default or len(table.states) * math.prod(action_counts) < self._next_look:
+            return
+        self._next_look *= 2
+        lengthy = any((limit or math.inf) >= _MULTIPLYING for limit in self._counters.values())
+        if lengthy or _is_multiplied(table):
+            raise InputError(
+                f"the simulator's whole content has {len(table.states):,} states already, and "
+                f"more to come. {self.advice(table)}"
+            )
+
+    def warn(self, table: Table) -> None:
+        large = len(table.states) >= _WORTH_A_WARNING
+        if self._by_default and (self._counters or (large and _is_multiplied(table))):
+            caution(f"the game has {len(table.states):,} states. {self.advice(table)}")
+
+    def advice(self, table: Table) -> str:
+        if not self._by_default:
+            return "Leave out of `state` whatever does not matter, or take a smaller instance"
+        for name, limit in self._counters.items():
+            if limit:
+                return (
+                    f"The step counter `{name}` multiplies them, since it ends an episode after "
+                    f"{limit:,} steps; pass `horizon={limit}`"
+                )
+        names = [f"the step counter `{name}`" for name in self._counters] or _hidden(table)
+        if not names:
+            return "Take a smaller instance"
+        return (
+            f"They are multiplied by {', '.join(names)}; pass a `state` that returns just what "
+            "matters for the future"
+        )
+
+
+def _is_multiplied(table: Table) -> bool:
+    sights = {state.identity.sight for state in table.states}
+    return len(table.states) >= _MULTIPLYING * len(sights)
+
+
+def _hidden(table: Table) -> list[str]:
+    """The attributes with the most values, among states that look alike to the agents."""
+    ((sight, _),) = Counter(state.identity.sight for state in table.states).most_common(1)
+    alike = [state.content for state in table.states if state.identity.sight == sight]
+    counts = Counter({name: len(set(own)) for name, own in varying(alike[:_SAMPLE]).items()})
+    return [f"`{name}` ({count:,} values)" for name, count in counts.most_common(_MOST_NAMED)]

@@ -1,0 +1,91 @@
+"""What has been found of a simulator: its states, and the outcomes of each joint action."""
+
+import math
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from functools import lru_cache
+from itertools import product
+from typing import Any, NamedTuple
+
+from .interface import Joint
+from .pictures import Key
+from .simulator import Identity
+from .stepping import Copy
+
+END, UNKNOWN = -1, -2
+"""In place of a state's number: the episode is over; the state is not in the table."""
+
+NEGLIGIBLE = 1e-6
+"""Without a horizon, a time limit is passed over once the discount has fallen to this."""
+
+Row = tuple[tuple[int, int, Fraction], ...]
+"""(next state, payoff's number, probability), in order."""
+
+
+class Timing(NamedTuple):
+    discount: Fraction
+    horizon: int | None
+
+    @property
+    def span(self) -> int:
+        """The steps for which a simulator must keep going."""
+        if self.horizon is not None:
+            return self.horizon
+        if self.discount <= NEGLIGIBLE:
+            return 1
+        decay = -math.log1p(-max(float(1 - self.discount), 1e-300))
+        return math.ceil(-math.log(NEGLIGIBLE) / decay)
+
+    def is_last(self, time: int) -> bool:
+        """Whether it does not matter where the step at this time leads."""
+        return time + 1 == self.horizon
+
+
+class Found(NamedTuple):
+    """A state, as it was first met."""
+
+    identity: Identity
+    content: Key
+    observation: Any
+    depth: int
+
+
+class Table:
+    def __init__(self) -> None:
+        self.states: list[Found] = []
+        self.numbers: dict[Identity, int] = {}
+        self.start: dict[int, Fraction] = {}
+        self.rows: list[dict[Joint, Row]] = []
+        self._records: dict[Any, Any] = {}
+
+    def add(self, copy: Copy) -> int:
+        """`copy` must be a kept one."""
+        identity, whole = copy.identity, copy.picture.key
+        content = tuple([self._records.setdefault(record, record) for record in whole])
+        if identity.state is whole:
+            identity = identity._replace(state=content)
+        self.numbers[identity] = len(self.states)
+        self.states.append(Found(identity, content, copy.observation, copy.depth))
+        return len(self.states) - 1
+
+
+@lru_cache(maxsize=1 << 10)
+def joints(actions: tuple[tuple[int, ...], ...]) -> list[Joint]:
+    return list(product(*actions))
+
+
+def merged(outcomes: Iterable[tuple[int, int, Fraction]]) -> Row:
+    chances: dict[tuple[int, int], Fraction] = {}
+    for state, payoff, chance in outcomes:
+        before = chances.get((state, payoff))
+        chances[state, payoff] = chance if before is None else before + chance
+    return tuple([(*outcome, chances[outcome]) for outcome in sorted(chances)])
+
+
+def payoffs_of(row: Row) -> Row:
+    """The row without where it leads."""
+    return merged((END, payoff, chance) for _, payoff, chance in row)
+
+
+def successors(row: Row) -> Iterator[int]:
+    return (state for state, _, _ in row if state != END)
