@@ -96,7 +96,7 @@ def graph(roots: Iterable[object]) -> Iterator[Node]:
     """Every object with parts that `roots` lead to, immutable ones included."""
     queue, seen = list(roots), set()
     for thing in queue:
-        kind = kind_of(type(thing))
+        kind = kind_of(thing)
         if isinstance(kind, Holder) and id(thing) not in seen and not is_random(thing):
             seen.add(id(thing))
             parts = kind.parts(thing)

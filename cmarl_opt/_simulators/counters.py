@@ -69,7 +69,7 @@ def _comparison(test: Callable[[Any, Any], Any]) -> Callable[["Tick", Any], Any]
         if not isinstance(other, int | Real):
             tick.read()
         if math.isfinite(other):
-            before = math.floor((other - tick.at(0)) * tick.counter.slope)
+            before = math.floor((float(other) - tick.at(0)) * tick.counter.slope)
             for time in (before, before + 1):
                 if time > 0 and test(tick.at(time), other) != test(tick.at(time - 1), other):
                     tick.clock.turns[time] = tick.counter
@@ -99,7 +99,7 @@ class Tick(Number):
 
     __radd__ = __add__
 
-    def __sub__(self, other: Any) -> "Tick":
+    def __sub__(self, other: int) -> "Tick":
         return self + -other
 
     def __bool__(self) -> bool:
@@ -123,7 +123,7 @@ def integers(env: object, constants: Mapping[int, Any]) -> Iterator[tuple[Path, 
     for path, thing in queue:
         if isinstance(thing, int | np.integer) and not isinstance(thing, bool):
             yield path, int(thing)
-        elif isinstance(kind_of(type(thing)), Holder) and id(thing) not in seen:
+        elif isinstance(kind_of(thing), Holder) and id(thing) not in seen:
             seen.add(id(thing))
             entries = _entries(thing)
             pairs = entries.items() if isinstance(entries, dict) else enumerate(entries)

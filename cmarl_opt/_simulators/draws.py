@@ -56,7 +56,8 @@ class Draws:
 
     def ways(self, run: Callable[[], _Result]) -> Iterator[tuple[Fraction, _Result]]:
         """Each result of `run`, with its probability."""
-        self._script = script = []
+        script: list[list[int]] = []
+        self._script = script
         for _ in range(MOST_WAYS):
             result = self._once(run)
             yield self._probability(), result

@@ -12,11 +12,11 @@ from .growth import Growth
 from .interface import Joint
 from .naming import place
 from .stepping import Copy, Stepper
-from .table import END, UNKNOWN, Row, Table, Timing, joints, merged, payoffs_of, successors
+from .table import END, UNKNOWN, Row, Table, Timing, ends, joints, merged, payoffs_of, successors
 
 _THOROUGH_CELLS, _ONE_CELL_IN = 20_000, 12
-"""Trying the step at a time limit doubles the work. In a large game it is sampled, with at least one
-cell of each state, where the user has vouched for the `state` or the discount is negligible."""
+"""Trying the step at a time limit doubles the work. In a large game it is sampled, with at least
+one cell of each state, where the user has vouched for the `state` or the discount is negligible."""
 
 
 class Exploration:
@@ -77,9 +77,9 @@ class Exploration:
         last = timing.is_last(copy.depth)
         row = self.row(copy, joint, admit=not last)
         while time := min((time for time in clock.turns if time > tried), default=0):
-            if timing.horizon is not None and time >= timing.horizon:
+            if timing.is_over(time):
                 break
-            negligible = timing.horizon is None and time + 1 >= timing.span
+            negligible = timing.is_negligible(time)
             vouched = timing.is_last(time) and self.stepper.simulator.state is not None
             if (negligible or vouched) and not sampled:
                 break
@@ -88,7 +88,7 @@ class Exploration:
                 if payoffs_of(later) != payoffs_of(row):
                     raise CountersMatter([clock.turns[time]])
             elif later != row:
-                if any(True for _ in successors(later)):
+                if not ends(later):
                     raise CountersMatter([clock.turns[time]])
                 if not negligible and self._may_last(copy, row, time):
                     raise CountersMatter([clock.turns[time]], limit=time + 1)

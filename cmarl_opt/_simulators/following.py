@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator, RandomState, default_rng
 
 from .draws import Draws, users_line
-from .generators import StandIn, is_fixed, stand_ins
+from .generators import StandIn, is_fixed, seed_in, stand_ins
 
 Namespace = dict[str, Any]
 
@@ -55,8 +55,8 @@ class GlobalNames:
 
     def generators(self) -> list[Any]:
         """Those that the names lead to now."""
-        owners = (generator_of(space.get(name)) for space, name, _ in self._found)
-        return [owner for owner in owners if owner is not None]
+        values = {id(now := space.get(name)): now for space, name, _ in self._found}
+        return [owner for owner in map(generator_of, values.values()) if owner is not None]
 
     def restore(self) -> None:
         for space, name, value in self._found:
@@ -79,7 +79,9 @@ def _namespaces(modules: Iterable[str]) -> Iterator[Namespace]:
         package = name.partition(".")[0]
         spared = package in sys.stdlib_module_names or package == "numpy"
         if name in _WITH_GLOBAL_GENERATORS or not (spared or name.startswith(__package__)):
-            yield getattr(sys.modules.get(name), "__dict__", {})
+            yield (space := getattr(sys.modules.get(name), "__dict__", {}))
+            if name == "scipy.stats":  # Each distribution holds NumPy's global generator.
+                yield from (vars(own) for own in space.values() if hasattr(own, "random_state"))
 
 
 class Follower:
@@ -128,7 +130,7 @@ class Follower:
 
     def _constructor(self, real: Callable[..., Any], kind: type) -> type:
         def construct(*arguments: Any, **named: Any) -> Any:
-            if not is_fixed(next(iter((*arguments, *named.values())), None)):
+            if not is_fixed(seed_in(arguments, named)):
                 return self._stand_ins[kind]
             if not self.resetting:
                 self.draws.refuse(f"the generator made at {users_line()} has a fixed seed")

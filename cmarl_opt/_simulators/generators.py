@@ -1,7 +1,7 @@
 """Stand-ins for NumPy's and Python's generators, which ask `Draws` instead of drawing."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from math import comb
@@ -35,11 +35,16 @@ def is_fixed(seed: Any) -> bool:
     return seed is not None and not isinstance(seed, StandIn)
 
 
+def seed_in(arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    """Every way to make or seed a generator takes the seed first, under one name or another."""
+    return next(iter((*arguments, *named.values())), None)
+
+
 class StandIn:
     draws: Draws
 
-    def seed(self, seed: Any = None, *_: Any, **__: Any) -> None:
-        if is_fixed(seed):
+    def seed(self, *arguments: Any, **named: Any) -> None:
+        if is_fixed(seed_in(arguments, named)):
             self.draws.fixed_seed_at = users_line()
 
     def __deepcopy__(self, _: object) -> Self:
@@ -63,7 +68,8 @@ class _NumPyDraws(StandIn):
 
     def multinomial(self, n: int, pvals: Any, size: Any = None) -> Any:
         def one() -> list[int]:
-            counts, left = [], Fraction(1)
+            counts: list[int] = []
+            left = Fraction(1)
             for p in map(meant, pvals[:-1]):  # NumPy gives the last outcome whatever is left.
                 share = min(p / left, Fraction(1)) if left > 0 else Fraction(0)
                 counts.append(self.draws.choose(_binomial(n - sum(counts), share)))

@@ -34,7 +34,8 @@ class Growth:
 
     def warn(self, table: Table) -> None:
         large = len(table.states) >= _WORTH_A_WARNING
-        if self._by_default and (self._counters or (large and _is_multiplied(table))):
+        multiplied = large and (self._counters or _is_multiplied(table))
+        if self._by_default and (multiplied or any(self._counters.values())):
             caution(f"the game has {len(table.states):,} states. {self.advice(table)}")
 
     def advice(self, table: Table) -> str:

@@ -178,8 +178,13 @@ _EXACTLY: dict[type, Atom | Holder] = {
 }
 
 
+def kind_of(value: object) -> Atom | Holder:
+    cls: Any = type(value)
+    return _kind(cls)
+
+
 @lru_cache(maxsize=1 << 12)
-def kind_of(cls: type) -> Atom | Holder:
+def _kind(cls: type) -> Atom | Holder:
     if cls in _EXACTLY:
         return _EXACTLY[cls]
     if issubclass(cls, _CONSTANTS):

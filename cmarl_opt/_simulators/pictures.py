@@ -35,7 +35,7 @@ class Picture(NamedTuple):
         """Change the objects themselves, wherever `replacement` returns something else."""
 
         def replaced(value: Any) -> Any:
-            other, kind = replacement(value), kind_of(type(value))
+            other, kind = replacement(value), kind_of(value)
             if other is not value or isinstance(kind, Atom) or kind.mutable:
                 return other
             parts = kind.parts(value)
@@ -57,7 +57,7 @@ def picture(roots: Iterable[object], constants: Mapping[int, Any]) -> Picture:
     def code(value: Any) -> Any:
         if known := constants.get(id(value)) or numbers.get(id(value)):
             return known
-        kind = kind_of(type(value))
+        kind = kind_of(value)
         if kind is RANDOM or (callable(value) and generator_of(value) is not None):
             generators.append(generator_of(value))
             return None
@@ -80,7 +80,7 @@ def picture(roots: Iterable[object], constants: Mapping[int, Any]) -> Picture:
         return type(thing), *codes
 
     for thing in things:
-        holder: Any = kind_of(type(thing))
+        holder: Any = kind_of(thing)
         parts = holder.parts(thing)
         nodes.append((thing, holder, parts))
         records.append(record(thing, parts))

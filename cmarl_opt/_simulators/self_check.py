@@ -23,7 +23,7 @@ from .naming import place
 from .pictures import Key
 from .simulator import calling
 from .stepping import Copy
-from .table import END, UNKNOWN, Row, payoffs_of
+from .table import END, UNKNOWN, Row, ends, payoffs_of
 
 _FIRST_STATES, _ONE_STATE_IN, _MOST_SAMPLES, _REPEATED_OUTCOMES = 8, 64, 200, 1000
 _POOL, _DOUBTED_OUTCOMES, _SHARE_OF_BUILD = 2000, 10_000, 4
@@ -73,7 +73,7 @@ class SelfCheck:
     def _doubt(self, number: int, copy: Copy) -> None:
         """Keep an even sample of the copies that are offered."""
         key = number, copy.picture.key
-        if not self._counts(copy.depth) or key in self._doubted:
+        if self._timing.is_over(copy.depth) or key in self._doubted:
             return
         self._offers += 1
         if len(self._doubts) >= _POOL:
@@ -144,17 +144,15 @@ class SelfCheck:
         with calling("`state`"):
             return self._table.numbers.get(self._simulator.identity(episode.reply), UNKNOWN)
 
-    def _counts(self, time: int) -> bool:
-        """Whether the step at this time is part of the game, and no time limit may be due."""
-        return time < (self._timing.horizon or self._timing.span - 1)
-
     def _agree(self, row: Row, other: Row, time: int) -> bool:
-        return payoffs_of(row) == payoffs_of(other) if self._timing.is_last(time) else row == other
+        if self._timing.is_last(time):
+            return payoffs_of(row) == payoffs_of(other)
+        return row == other or (self._timing.is_negligible(time) and ends(other))
 
     def _difference(self, row: Row, other: Row) -> str:
         """What `other` does that `row` does not."""
         signals = self._simulator.signals
-        if other[0][0] == other[-1][0] == END != row[-1][0] and other[0][:2] != row[0][:2]:
+        if ends(other) and not ends(row) and other[0][:2] not in [own[:2] for own in row]:
             return _ENDED
         for k, title in enumerate(signals.titles):
             known = {signals.payoffs[payoff][k] for _, payoff, _ in row}

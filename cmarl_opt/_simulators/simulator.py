@@ -91,7 +91,7 @@ class Simulator:
         if self.seeds is None:
             seed = ANY_SEED + int(chance.integers(1, _SEED_RANGE))
         else:
-            seed = self.seeds[chance.integers(len(self.seeds))]
+            seed = self.seeds[int(chance.integers(len(self.seeds)))]
         reply = self.seeded_reset(seed)
         # Few seeds, or a fixed one, would give every episode the same few streams.
         reseed(self._generators(self.content.picture()), [int(chance.integers(2**32))])
@@ -147,7 +147,7 @@ class Simulator:
 
     def _available(self, m: int, mask: Any) -> tuple[int, ...]:
         count, agent = len(self._every_action[m]), brief(self.interface.agents[m].name)
-        if np.shape(plain(mask)) != (count,):  # type: ignore[arg-type]
+        if np.shape(mask) != (count,):
             raise InputError(f"the mask of agent {agent} must have {count} entries, one per action")
         if not np.any(mask):  # as in a game of turns, for one whose turn it is not
             return (0,)
@@ -191,5 +191,5 @@ def crash(what: str, error: Exception) -> Crash:
 
 def _own_copy(value: Any) -> Any:
     """What cannot be put back must not be the user's own."""
-    opaque = kind_of(type(value)) is OPAQUE and OPAQUE.parts(value) != [Mark.UNREADABLE]
+    opaque = kind_of(value) is OPAQUE and OPAQUE.parts(value) != [Mark.UNREADABLE]
     return deepcopy(value) if opaque else value

@@ -23,7 +23,7 @@ def actions_in(space: Any) -> list[Any]:
     if hasattr(space, "nvec"):
         low = np.broadcast_to(getattr(space, "start", 0), np.shape(space.nvec))
         return _arrays(low, low + space.nvec - 1, space.dtype)
-    if hasattr(space, "n") and getattr(space, "shape", ()):  # MultiBinary
+    if hasattr(space, "n") and getattr(space, "shape", None):  # MultiBinary
         return _arrays(np.zeros(space.shape, int), np.ones(space.shape, int), space.dtype)
     if hasattr(space, "n"):
         start = int(getattr(space, "start", 0))

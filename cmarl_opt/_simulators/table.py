@@ -40,6 +40,13 @@ class Timing(NamedTuple):
         """Whether it does not matter where the step at this time leads."""
         return time + 1 == self.horizon
 
+    def is_over(self, time: int) -> bool:
+        return self.horizon is not None and time >= self.horizon
+
+    def is_negligible(self, time: int) -> bool:
+        """Whether a time limit that strikes at this step is passed over."""
+        return self.horizon is None and time + 1 >= self.span
+
 
 class Found(NamedTuple):
     """A state, as it was first met."""
@@ -85,6 +92,11 @@ def merged(outcomes: Iterable[tuple[int, int, Fraction]]) -> Row:
 def payoffs_of(row: Row) -> Row:
     """The row without where it leads."""
     return merged((END, payoff, chance) for _, payoff, chance in row)
+
+
+def ends(row: Row) -> bool:
+    """Whether the episode is sure to end."""
+    return all(state == END for state, _, _ in row)
 
 
 def successors(row: Row) -> Iterator[int]:

@@ -34,7 +34,7 @@ from .tabling import expected_payoffs
 from .values import plain
 
 _CLOSE = 1e-9
-_SAMPLING_EFFORT = 10
+_SAMPLING_EFFORT = 5
 
 Spread = dict[int, Fraction]
 """Probabilities by state. `END` stands for every state after which nothing is paid."""

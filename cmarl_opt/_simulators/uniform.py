@@ -76,6 +76,8 @@ class Uniform:
         self._interval.refuse(fate)
 
     def __lt__(self, other: Any) -> Any:
+        if other is self:  # NumPy's `searchsorted` asks this.
+            return False
         if not self._takes(other):
             return NotImplemented
         if not math.isfinite(other):
@@ -86,10 +88,16 @@ class Uniform:
         return self._interval.is_below((cut - self._shift) / self._scale) == (self._scale > 0)
 
     def __gt__(self, other: Any) -> Any:
+        if other is self:
+            return False
         below = self.__lt__(other)
         return below if below is NotImplemented else not below and not math.isnan(other)
 
-    __le__, __ge__ = __lt__, __gt__
+    def __le__(self, other: Any) -> Any:
+        return other is self or self.__lt__(other)
+
+    def __ge__(self, other: Any) -> Any:
+        return other is self or self.__gt__(other)
 
     def __add__(self, other: Any) -> Any:
         if not self._takes(other):

@@ -42,7 +42,8 @@ def _other(value: Any) -> Hashable:
         return value.name if isinstance(value.name, str) else plain(value.value)
     if is_dataclass(value):
         return plain([getattr(value, field.name) for field in fields(value)])
-    if type(value).__eq__ is object.__eq__ or not isinstance(value, Hashable):
+    by_identity = not any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
+    if by_identity or not isinstance(value, Hashable):
         raise InputError(
             f"cannot tell whether two objects of the class {type(value).__qualname__} are alike; "
             "an observation or a `state` is made of numbers, text, arrays and containers"
