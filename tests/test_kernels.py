@@ -166,3 +166,26 @@ def test_overlapping_searches_leave_blas_as_they_found_it():
         assert 1 in threads()
         second.__exit__(None, None, None)
         assert threads() == before
+
+
+BLAS_PROBE = """
+import cmarl_opt, threadpoolctl
+from cmarl_opt._search.blas import single_thread
+
+def threads():
+    return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+
+cmarl_opt.solve("example1")
+threadpoolctl.threadpool_limits(2)
+{}
+with single_thread():
+    import scipy.linalg
+    print(set(threads()), end=" ")
+print(1 in threads())
+"""
+
+
+@pytest.mark.parametrize("between", ["", "import scipy.linalg; threadpoolctl.threadpool_limits(2)"])
+def test_scipys_blas_is_held_too_though_it_is_loaded_after_a_search_or_during_one(between):
+    code = f"import sys; sys.path.insert(0, {str(ROOT)!r})" + BLAS_PROBE.format(between)
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{1} False"

@@ -87,7 +87,7 @@ def test_an_irrational_gap_is_enclosed_beyond_double_precision():
 
 def test_tolerance_zero_gives_up_on_an_irrational_optimum_with_a_narrow_interval():
     result = cmarl_opt.solve(small("irrational"), tol=0)
-    assert result.status == "stopped"
+    assert result.reason == "the search stalled before the bounds met"
     assert (result.gap.lower + 1) ** 2 < 2 < (result.gap.upper + 1) ** 2
     assert result.gap.width < 1e-40
 

@@ -102,6 +102,7 @@ MOST_ANCHORS = 64  # Every split looks through them all.
 # The default class: exact arithmetic
 
 LARGEST_EXACT_BASIS = 1200  # rows; it is dense, and past this one pivot takes many seconds
+PLAIN_BITS = 10  # in a state's denominator, as from hundredths; exact work was measured on such
 EXACT_DIVE_STEPS = 6  # Each pins every correlated state, so a dive that succeeds is short.
 FINEST_CORRELATION = Fraction(1, 10**60)  # A leaf this near a product is given up,
 MOST_ABANDONED = 8  # and after so many such leaves the search has stalled.

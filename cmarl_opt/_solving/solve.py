@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +19,8 @@ from cmarl_opt._model.policy import JointPolicy, Policy, presented
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 from cmarl_opt._model.tolerance import Tolerance
 from cmarl_opt._proof.cost import Ledger
-from cmarl_opt._proof.door import CheckedGame
-from cmarl_opt._proof.parts import Witness
+from cmarl_opt._proof.door import Accepted, CheckedGame
+from cmarl_opt._proof.parts import Proof, Witness
 from cmarl_opt._search import log
 from cmarl_opt._search.blas import single_thread
 from cmarl_opt._search.found import Found, Progress, Task
@@ -33,7 +36,7 @@ def solve(
     tol: Number | None = None,
     time_limit: float | None = None,
     start: object = None,
-    symmetry: bool | None = True,
+    symmetry: bool = True,
     progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """The optimum over a class of policies, that class's dual and their gap, with a proof.
@@ -66,17 +69,19 @@ def certified(
     *,
     checked: CheckedGame | None = None,
     start: Policy | None = None,
-    symmetry: bool | None = True,
+    symmetry: bool = True,
     progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """`solve`, for jobs that have their own budget, and perhaps the checker's reading already."""
     game = space.game
     checked, tolerance = checked or CheckedGame(game), Tolerance.of(game, asked)
     task = Task(space, checked, tolerance, budget, Ledger(checked, budget), start, progress)
-    found = _search(task, symmetry=symmetry is not False)
+    found = _search(task, symmetry=symmetry)
     log.note(budget, "checking a proof of at most %.1f MB", task.ledger.total.bytes / 1e6)
-    certificate = checked.certificate(space.words, found.optimum, found.dual)
-    optimum, dual, words = checked.accept(certificate)
+    if (outcome := _checked_within_memory(task, found)) is None:
+        found = _at_the_root(task, found)
+        outcome = _checked(task, found)
+    certificate, (optimum, dual, words) = outcome
     log.note(budget, "the checker accepted it")
 
     proved = Verified(optimum.bounds, dual.bounds, policies=words, horizon=game.horizon)
@@ -111,6 +116,29 @@ def _search(task: Task, *, symmetry: bool) -> Found:
         from cmarl_opt._search.restricted import certify as restricted
 
         return restricted.certify(task)
+
+
+def _checked(task: Task, found: Found) -> tuple[dict[str, Any], Accepted]:
+    certificate = task.checked.certificate(task.space.words, found.optimum, found.dual)
+    return certificate, task.checked.accept(certificate)
+
+
+def _checked_within_memory(task: Task, found: Found) -> tuple[dict[str, Any], Accepted] | None:
+    with suppress(MemoryError):
+        return _checked(task, found)
+    return None
+
+
+def _at_the_root(task: Task, found: Found) -> Found:
+    """The same policies, with the upper bounds that need no tree."""
+    log.note(task.budget, "out of memory while checking: keeping only the root's bound")
+    no_time = Budget(0)
+    root = _search(
+        replace(task, budget=no_time, ledger=Ledger(task.checked, no_time)), symmetry=False
+    )
+    optimum = Proof(found.optimum.lower, root.optimum.upper)
+    dual = Proof(found.dual.lower, root.dual.upper)
+    return found._replace(optimum=optimum, dual=dual, reason=Stop.OUT_OF_MEMORY)
 
 
 def _policy(space: PolicySpace, witness: Witness | None) -> Policy | None:

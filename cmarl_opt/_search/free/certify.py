@@ -92,10 +92,12 @@ class _Job:
         log.note(self.budget, "working on %s", search.name)
         reason = self.task.attempt(lambda: search.run(width))
         self.budget.allowance = math.inf
-        search.finish()
+        unfinished = self.task.attempt(search.finish)
+        steps = ", ".join(f"{step.value}: {count}" for step, count in search.steps.items())
+        log.note(self.budget, "so far, for %s: %s", search.name, steps or "the root alone")
         if reason is Stop.BOUNDS_APART and search.incumbent.best is None:
             return Stop.NO_RATIONAL_POLICY
-        return reason
+        return reason or unfinished
 
     def close(self, search: Search, work: float) -> Stop | None:
         """Spend some work on making an interval a single number."""
@@ -116,13 +118,11 @@ class _Job:
         """The work allowed for making the dual and the optimum exact."""
         exact = search.exact
         if self.tolerance.asked is None:
-            small, cheap = (
-                exact.states <= settings.EXACT_DUAL_STATES,
-                10 * exact.pivot_work < settings.WORK_FOR_EXACT,
-            )
-            return (math.inf if small else 0), settings.WORK_FOR_EXACT * cheap
+            small = exact.states <= settings.EXACT_DUAL_STATES
+            cheap = 10 * exact.plain_pivot_work() < settings.WORK_FOR_EXACT
+            return math.inf if small else 0, settings.WORK_FOR_EXACT if cheap else 0
         if self.tolerance.asked:
             return 0, 0
         if self.budget.time_limit < math.inf:
             return math.inf, math.inf
-        return math.inf, settings.WORK_FOR_INSISTING + 30 * exact.pivot_work
+        return math.inf, settings.WORK_FOR_INSISTING + 30 * exact.plain_pivot_work()

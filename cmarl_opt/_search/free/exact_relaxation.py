@@ -53,10 +53,20 @@ class ExactRelaxation:
         self.cells, self.actions, self.budget = cells, tuple(actions), budget
         self.game, self.states = cells.game, len(cells.available)
         self.size = self.states + len(self.game.constraints)
-        self.pivot_work = 400 + 2 * cells.available.size + self.size**2 + self.size**3 / 300
         self.is_practical = self.size <= settings.LARGEST_EXACT_BASIS
         # Breaking ties at random ends any cycle; a fixed seed keeps the result repeatable.
         self.ties = random.Random(0)
+
+    @cached_property
+    def pivot_work(self) -> float:
+        """It grows with the length of the game's numbers, as in a best response to float rows."""
+        bits = sum(scale.bit_length() for scale in self.cells.scales) / self.states
+        return self.plain_pivot_work(max(bits / settings.PLAIN_BITS, 1) ** 1.25)
+
+    def plain_pivot_work(self, factor: float = 1) -> float:
+        """For short numbers. Unlike `pivot_work`, it builds nothing."""
+        pricing = max(2, len(self.actions) ** 2 / 2) * self.cells.available.size
+        return 400 + pricing + factor * (self.size**2 + self.size**3 / 300)
 
     def solve(
         self, box: ExactBox, start: Sequence[Column], margins: Sequence[Fraction] = ()

@@ -5,8 +5,9 @@ value. After that, or if its solve fails, the leaf and its descendants are worke
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from enum import Enum, auto
+from enum import Enum
 from fractions import Fraction
 from functools import cached_property
 
@@ -19,7 +20,7 @@ from cmarl_opt._model.policy import Policy
 from cmarl_opt._proof.cost import Cost
 from cmarl_opt._proof.parts import Split
 from cmarl_opt._proof.play import Play
-from cmarl_opt._search import settings
+from cmarl_opt._search import log, settings
 from cmarl_opt._search.found import Task
 from cmarl_opt._search.incumbent import Incumbent
 from cmarl_opt._search.notary import Appraisal, Notary
@@ -42,16 +43,16 @@ Width = Callable[[Extended, Extended], Fraction]
 
 
 class Step(Enum):
-    """What one step did for the best leaf."""
+    """What one step did for the best leaf, in the words of the log."""
 
-    SPLIT = auto()
-    BOUND_LOWERED = auto()
-    BETTER_POLICY = auto()
-    SEARCHED = auto()
-    RESUMED = auto()
-    ABANDONED = auto()
-    UNDECIDED = auto()
-    """Floating point can do no more for it."""
+    SPLIT = "splits"
+    BOUND_LOWERED = "bounds lowered"
+    BETTER_POLICY = "better policies"
+    SEARCHED = "steps of local search"
+    RESUMED = "solves resumed"
+    MADE_EXACT = "leaves turned to fractions"
+    ABANDONED = "leaves given up"
+    UNDECIDED = "leaves that floating point can do no more for"
 
 
 class Search:
@@ -70,19 +71,18 @@ class Search:
         self.tolerance, self.float_tolerance = ZERO, 0.0  # scaled, as bounds are
         self.exact_dives, self.aimed_work = 0, 0.0
         self.anchor_due = min(settings.FIRST_ANCHOR, exact.size**3 / 12)
-        first: BoxNode = Node(
-            LARGEST_SIGNAL, FloatDuals(np.zeros(exact.size)), self.ledger.leaf(), RootWork()
-        )
-        if not root.is_large:
-            first = self._simplex_root(first)
-        elif root.blend_leaf[0] < first.bound:
-            first.bound, first.duals = root.blend_leaf
+        self.steps: Counter[Step] = Counter()
+        trivial = FloatDuals(np.zeros(exact.size))
+        first: BoxNode = Node(LARGEST_SIGNAL, trivial, self.ledger.leaf(), RootWork())
         self.tree = Tree(first, self.ledger)
+        task.attempt(lambda: self._bound_the_root(first))
 
     @cached_property
     def floats(self) -> FloatRelaxation:
         root = self.root
         kinds = agent_kinds(self.scaling.game, self.scaling.points) if self.symmetry else None
+        if kinds is not None:
+            log.note(self.budget, "some agents are interchangeable: searching one order of them")
         return FloatRelaxation(root.basis, self.exact.actions, kinds, root.margins, self.budget)
 
     def start_from(self, policy: Policy) -> None:
@@ -111,17 +111,18 @@ class Search:
             if len(self.tree.abandoned) >= settings.MOST_ABANDONED:
                 break
             self.task.report(self.tree.size, self.ends)
-            match leaf.work:
-                case RootWork():
-                    self._root_step(leaf)
-                case FloatWork() as work:
-                    step = self._float_step(leaf, work)
-                    if step is Step.UNDECIDED:
-                        self._go_exact(work)
-                case ExactWork() as work:
-                    self._exact_step(leaf, work)
+            self.steps[self._step(leaf)] += 1
         if not self._is_settled(self.tree.bound):
             raise Stopped(Stop.BOUNDS_APART)
+
+    def _step(self, leaf: BoxNode) -> Step:
+        match leaf.work:
+            case FloatWork() as work:
+                step = self._float_step(leaf, work)
+                return self._go_exact(work) if step is Step.UNDECIDED else step
+            case ExactWork() as work:
+                return self._exact_step(leaf, work)
+        return self._root_step(leaf)
 
     def finish(self) -> None:
         """Keep the best proposal, or else a policy that comes near."""
@@ -163,11 +164,20 @@ class Search:
 
     # Floating point
 
+    def _bound_the_root(self, trivial: BoxNode) -> None:
+        method = "decomposition" if self.root.is_large else "the simplex method"
+        log.note(self.budget, "bounding %s at the root, by %s", self.name, method)
+        if not self.root.is_large:
+            self.tree.replace_best(self._simplex_root(trivial))
+        elif self.root.blend_leaf[0] < trivial.bound:
+            self.tree.replace_best(Node(*self.root.blend_leaf, trivial.cost, RootWork()))
+
     def _root_step(self, leaf: BoxNode) -> Step:
         """Try local search first, which may settle a large game. After that, find a basis."""
         self.budget.spend()
         if self.local.attempts < settings.ATTEMPTS_AT_THE_ROOT and self.float_tolerance:
             return self._search_locally()
+        log.note(self.budget, "the root is still open: finding a basis for a tree")
         self.tree.replace_best(self._simplex_root(leaf))
         return Step.BOUND_LOWERED
 
@@ -241,6 +251,7 @@ class Search:
         if not floats.seek_anchor(work.box, work.basis, best - tolerance):
             self.anchor_due = settings.ANCHOR_BACKOFF * self.tree.size
             return Step.UNDECIDED
+        log.note(self.budget, "a new local optimum: splits will go through it")
         step = self._dive(FloatWork(floats.whole_box, floats.root_basis))
         if step is Step.UNDECIDED and (floats.anchors.values > best + tolerance).any():
             # Where the feasible set ends in a point, rounding can put the anchor just past it.
@@ -282,12 +293,15 @@ class Search:
 
     # Exact arithmetic
 
-    def _go_exact(self, work: FloatWork) -> None:
+    def _go_exact(self, work: FloatWork) -> Step:
         if not self.exact.is_practical:
             raise Stopped(Stop.PRECISION)
+        if not self.steps[Step.MADE_EXACT]:
+            log.note(self.budget, "floating point cannot decide a leaf: turning to fractions")
         self.incumbent.polish()
         box, basis = self.floats.exact_start(work.box, work.basis)
         self.tree.replace_best(self._exact_node(box, self.exact.solve(box, basis)))
+        return Step.MADE_EXACT
 
     def _exact_step(self, leaf: BoxNode, work: ExactWork) -> Step:
         parts = exact_moves.played_states(work.solution)
