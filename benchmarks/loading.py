@@ -2,7 +2,7 @@
 
     python benchmarks/loading.py [GAME ...]
 
-With games, it times each step on them. It uses public functions only, so it runs on any release.
+With games, it times each step on them. Without, it prints the table of docs/performance.md.
 """
 
 import sys
@@ -98,17 +98,24 @@ def time_game(source: str, folder: str) -> None:
         print(f"  {name}: {seconds(step):.2f} s", flush=True)
 
 
-def time_growth(states: int, folder: str) -> None:
-    arrays = random_arrays(states)
-    count = arrays["transitions"].nnz + arrays["reward"].size
-    print(f"{states:,} states, per non-zero")
-    for name, step in steps(arrays, folder).items():
-        print(f"  {name}: {1e6 * seconds(step) / count:.2f} µs, {peak_bytes(step) // count} bytes")
+def time_growth(folder: str) -> None:
+    """The cost of one non-zero."""
+    times: dict[str, list[str]] = {}
+    sizes: dict[str, list[str]] = {}
+    for arrays in map(random_arrays, (10_000, 100_000)):
+        count = arrays["transitions"].nnz + arrays["reward"].size
+        for name, step in steps(arrays, folder).items():
+            times.setdefault(name, []).append(f"{1e6 * seconds(step) / count:.2f}")
+            sizes.setdefault(name, []).append(str(peak_bytes(step) // count))
+    print("| step | µs at 10,000 states | µs at 100,000 | bytes at 10,000 | bytes at 100,000 |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    for name in times:
+        print("|", " | ".join([name, *times[name], *sizes[name]]), "|")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for argument in sys.argv[1:]:
             time_game(argument, scratch)
-        for size in () if sys.argv[1:] else (10_000, 100_000):
-            time_growth(size, scratch)
+        if not sys.argv[1:]:
+            time_growth(scratch)

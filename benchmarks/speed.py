@@ -1,12 +1,12 @@
 """Time certified solves beside other solvers, each in its own process with one thread.
 
-    python benchmarks/speed.py                          the seeded families, against SCIP
-    python benchmarks/speed.py PATH …                   these game files, or those in these folders
-    python benchmarks/speed.py --scaling --peers        how size matters, with no peers
-    python benchmarks/speed.py --peers scip maingo      MAiNGO too: pip install maingopy
-    python benchmarks/speed.py --release CHECKOUT       beside another version of this package
-    python benchmarks/speed.py --papers --tol 1e-4      games at the sizes that papers use
-    python benchmarks/speed.py --large --tol 1e-4 --peers highs --cap 300
+    python benchmarks/speed.py suite        seeded games of several families, against SCIP
+    python benchmarks/speed.py papers       games at the sizes that papers use, against SCIP
+    python benchmarks/speed.py large        up to 100,000 states, against HiGHS on the LP alone
+    python benchmarks/speed.py scaling      how size matters
+
+Each prints one table of docs/performance.md. `--games` times other files in the same way, and
+`--peers` chooses other peers: none, or also `maingo` after `pip install maingopy`.
 
 The output is a Markdown table, written row by row. A peer's cell has its time, and its value's
 error against the proved optimum. HiGHS solves only the LP relaxation, so its error is against the
@@ -20,11 +20,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from paper_games import LARGE, PAPERS
 
@@ -52,39 +52,46 @@ SCALING = [
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def families(seeds: Sequence[int], *, only_random: bool) -> Iterator[cmarl_opt.Game]:
-    for seed in seeds:
-        yield from (generators.random_game(*size, seed=seed) for size in RANDOM)
-        yield generators.random_game(100, (3, 3), 3, seed=seed, coordination=False)
-    if not only_random:
-        yield generators.radio_channel(3, 2, "3.232")
-        yield generators.pollution_tax(8)
-        for agents, actions in ((2, 3), (2, 4), (3, 3)):
-            yield replace(generators.matching(agents, actions), name=f"match-M{agents}-A{actions}")
+def suite() -> Iterator[cmarl_opt.Game]:
+    yield from (generators.random_game(*size) for size in RANDOM)
+    yield generators.random_game(100, (3, 3), 3, coordination=False)
+    yield generators.radio_channel(3, 2, "3.232")
+    yield generators.pollution_tax(8)
+    for agents, actions in ((2, 3), (2, 4), (3, 3)):
+        yield replace(generators.matching(agents, actions), name=f"match-M{agents}-A{actions}")
+
+
+def built(builders: dict[str, Callable[[], cmarl_opt.Game]]) -> Iterator[cmarl_opt.Game]:
+    return (replace(build(), name=name) for name, build in builders.items())
+
+
+class Table(NamedTuple):
+    games: Iterable[cmarl_opt.Game]
+    tol: str
+    cap: float
+    peers: list[str]
+
+
+TABLES = {
+    "suite": Table(suite(), "1e-6", 60, ["scip"]),
+    "papers": Table(built(PAPERS), "1e-4", 30, ["scip"]),
+    "large": Table(built(LARGE), "1e-4", 300, ["highs"]),
+    "scaling": Table((generators.random_game(*size) for size in SCALING), "1e-6", 120, []),
+}
 
 
 def files(options: argparse.Namespace, scratch: Path) -> Iterator[Path]:
-    for given in options.paths:
-        paths = sorted([*given.glob("*.json"), *given.glob("*.json.gz")]) or [given]
-        yield from (path for path in paths if path.name != "expected.json")
-    games: Iterable[cmarl_opt.Game] = ()
-    if options.papers or options.large:
-        named = (PAPERS if options.papers else {}) | (LARGE if options.large else {})
-        games = (replace(build(), name=name) for name, build in named.items())
-    elif options.scaling:
-        games = (generators.random_game(*size, seed=s) for size in SCALING for s in options.seeds)
-    elif not options.paths:
-        games = families(options.seeds, only_random=options.only_random)
-    for game in games:
+    yield from options.games
+    for game in () if options.games else TABLES[options.table].games:
         cmarl_opt.save(game, path := scratch / f"{game.name}.json")
         yield path
 
 
 def fill_kernel_cache() -> None:
-    """Compile every kernel now, so that no time depends on what this machine has run before."""
-    settings.PATIENCE_BEFORE_COMPILING = 0
-    cmarl_opt.solve(generators.matching(2, 4), tol="1e-6")
-    cmarl_opt.solve(generators.random_game(410, (2, 2), 1), tol="1e-5")
+    """Compile both searches now, so that no time depends on what this machine has run before."""
+    settings.PATIENCE_BEFORE_COMPILING = -1
+    cmarl_opt.solve("example1")
+    cmarl_opt.solve("two-robots", policies="local,deterministic", tol="1e-3")
 
 
 def measure(
@@ -93,12 +100,11 @@ def measure(
     solver: str,
     *policies: str,
     tolerance: str = "1e-6",
-    checkout: Path | None = None,
 ) -> dict[str, Any]:
-    """What `timed.py` reports, for the package in `checkout` if one is given."""
+    """What `timed.py` reports."""
     script = Path(__file__).with_name("timed.py")
     command = [sys.executable, str(script), str(path), str(cap), tolerance, solver, *policies]
-    environment = os.environ | ONE_THREAD | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    environment = os.environ | ONE_THREAD
     try:
         finished = subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, check=True, timeout=2 * cap + 300
@@ -133,29 +139,19 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def print_ratios(what: str, ratios: Sequence[float]) -> None:
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        print(f"Over the {len(ratios)} that {what}: geometric mean {mean:.3g}×,", end=" ")
-        print(f"least {min(ratios):.3g}×.")
-
-
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("paths", nargs="*", type=Path)
-    parser.add_argument("--peers", nargs="*", default=["scip"], choices=["scip", "maingo", "highs"])
-    parser.add_argument("--release", type=Path, help="a checkout of another version")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--cap", type=float, default=60, help="seconds for each solver")
-    parser.add_argument("--tol", default="1e-6")
-    parser.add_argument("--repeats", type=int, default=1, help="each version's best of so many")
+    parser.add_argument("table", choices=TABLES)
+    parser.add_argument("--games", nargs="+", type=Path, default=[], metavar="FILE")
+    parser.add_argument("--peers", nargs="*", choices=["scip", "maingo", "highs"])
+    parser.add_argument("--cap", type=float, help="seconds for each solver")
+    parser.add_argument("--tol")
+    parser.add_argument("--repeats", type=int, default=1, help="our best of so many")
     parser.add_argument("--cpu", action="store_true", help="our CPU time, for a busy machine")
-    parser.add_argument("--scaling", action="store_true")
-    parser.add_argument("--papers", action="store_true")
-    parser.add_argument("--large", action="store_true")
-    parser.add_argument("--only-random", action="store_true", help="leave out unseeded families")
+    _, tol, cap, peers = TABLES[parser.parse_args().table]
+    parser.set_defaults(tol=tol, cap=cap, peers=peers)
     return parser.parse_args()
 
 
@@ -169,20 +165,16 @@ def main() -> None:
         for form in ("occupation", "bilinear")[: 1 if solver == "highs" else 2]
     ]
     headers = ["game", "seconds", "checker", "nodes", "peak MB", "proof kB"]
-    headers += ["release", "ratio"] * bool(options.release)
     headers += [*peers, *["speed-up"] * ("scip" in options.peers)]
     print_row(*headers)
     print_row(*["---"] * len(headers))
 
     fill_kernel_cache()
-    checkouts = [None, options.release] if options.release else [None]
-    runs, over_scip, over_release = [], [], []
+    runs, over_scip = [], []
     with tempfile.TemporaryDirectory() as scratch:
         for path in files(options, Path(scratch)):
             timed = partial(measure, path, options.cap, tolerance=options.tol)
-            # The versions take turns, so that a busy spell on the machine slows both.
-            turns = [[timed("ours", checkout=c) for c in checkouts] for _ in range(options.repeats)]
-            ours, *releases = (quickest(tries, clock) for tries in zip(*turns, strict=True))
+            ours = quickest((timed("ours") for _ in range(options.repeats)), clock)
             runs.append(ours)
             cells = [path.name.split(".json")[0], own_cell(ours, clock)]
             if "status" in ours:
@@ -190,11 +182,6 @@ def main() -> None:
                 continue
             cells.append(f"{ours[checker_clock]:.3g}")
             cells += [f"{ours[key]:,.0f}" for key in ("nodes", "megabytes", "kilobytes")]
-            for release in releases:
-                cells += [own_cell(release, clock), ""]
-                if ours["closed"] and release["closed"]:
-                    over_release.append(release[clock] / ours[clock])
-                    cells[-1] = f"{over_release[-1]:.2f}×"
             others = {peer: timed(peer) for peer in peers}
             dual = dict(zip(("lower", "upper"), ours["dual"], strict=True))
             cells += [peer_cell(o, dual if p == "highs" else ours) for p, o in others.items()]
@@ -204,13 +191,14 @@ def main() -> None:
                 cells.append(f"{over_scip[-1]:,.1f}×")
             print_row(*cells, *[""] * (len(headers) - len(cells)))
 
-    quick = [
-        r for r in runs if r["closed"] and r[clock] < options.cap / 3 and r["megabytes"] < 1000
-    ]
-    print(f"\n{sum(run['closed'] for run in runs)} of {len(runs)} closed;", end=" ")
-    print(f"{len(quick)} in under a third of the cap and under 1 GB.")
-    print_ratios("SCIP closed, in its faster form", over_scip)
-    print_ratios("both versions closed", over_release)
+    closed = [run[clock] for run in runs if run["closed"]]
+    print(f"\n{len(closed)} of {len(runs)} closed, the slowest in {max(closed, default=0):.3g} s.")
+    if over_scip:
+        mean = statistics.geometric_mean(over_scip)
+        print(
+            f"Speed-up on the {len(over_scip)} that SCIP closed, against its faster form:", end=" "
+        )
+        print(f"geometric mean {mean:.3g}×, least {min(over_scip):.3g}×.")
 
 
 if __name__ == "__main__":

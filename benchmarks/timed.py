@@ -2,8 +2,7 @@
 
     python benchmarks/timed.py GAME CAP TOLERANCE SOLVER [WORDS]
 
-SOLVER is `ours`, `highs` for the LP relaxation alone, or such as `scip:bilinear`. `ours` uses only
-what every release has, so that PYTHONPATH may point it at another checkout.
+SOLVER is `ours`, `highs` for the LP relaxation alone, or such as `scip:bilinear`.
 """
 
 import gc
