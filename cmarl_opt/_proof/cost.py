@@ -83,14 +83,13 @@ class Estimates:
     def exact_leaf(self, numbers: Iterable[Fraction]) -> Cost:
         return self.leaf() + _rationals(numbers)
 
-    def line_tree(self, lines: int, nodes: int, lowerings: int, values: int) -> Cost:
-        """A whole tree whose leaves name lines, with so many `Lowering`s and values in them all."""
-        value_bytes = _INTEGER_BYTES + len(f"{self._points}, ")
-        size = _NODE_BYTES / 2 * nodes + _LOWERING_BYTES * lowerings + value_bytes * values
-        seconds = _LINE_NODE_SECONDS * nodes + _LOWERED_SECONDS * values
-        return (self.leaf() + Cost(0, _SLOW_TERM_SECONDS * self._terms)) * lines + Cost(
-            size, seconds
-        )
+    def line_tree(self, lines: int, nodes: float, values: float, terms: float) -> Cost:
+        """A whole tree whose leaves name lines, with so many lowered values and terms in them."""
+        size = (_NODE_BYTES / 2 + _LOWERING_BYTES * lines) * nodes
+        size += (_INTEGER_BYTES + len(f"{self._points}, ")) * values
+        seconds = _LINE_NODE_SECONDS * nodes + _LOWERED_SECONDS * values + _TERM_SECONDS * terms
+        root = self.leaf() + Cost(0, _SLOW_TERM_SECONDS * self._terms)
+        return root * lines + Cost(size, seconds)
 
     def witness(self, witness: Witness | None = None) -> Cost:
         """Without one: for a deterministic policy with potentials in floating point."""

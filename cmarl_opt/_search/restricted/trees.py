@@ -10,17 +10,17 @@ from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._proof.parts import Leaf, Multipliers, UpperBound
 from cmarl_opt._search.found import Task
 
-from .deterministic.tree import LineTree
+from .deterministic.race import Race
 from .exact_choices import user_weights
 from .leaves import ExactLeaf, RowLeaf, Weights, value_bound
 from .row_game import RowGame
 from .tree import RowTree
 
-ClassTree = LineTree | RowTree
+ClassTree = Race | RowTree
 
 
 def planted(game: RowGame, weights: Weights | None, task: Task) -> ClassTree:
-    kind = LineTree if game.deterministic else RowTree
+    kind = Race if game.deterministic else RowTree
     return kind(game, weights, task.budget, task.ledger)
 
 
@@ -65,7 +65,7 @@ class Ceiling(NamedTuple):
         if (root.bound if source.weights else value_bound(root)) <= ceiling:
             floor = math.nextafter(float(ceiling), -math.inf)
             return UpperBound(claim, [_leaf(source, root, floor)])
-        if isinstance(source, LineTree):
+        if isinstance(source, Race):
             return source.proved(ceiling, claim)
         nodes = source.preorder(ceiling, lambda node, floor: _leaf(source, node.duals, floor))
         return UpperBound(claim, nodes)

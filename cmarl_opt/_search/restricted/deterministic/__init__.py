@@ -1,1 +1,1 @@
-"""Branch and bound over rows that each play one action. Start at `tree.py`."""
+"""Branch and bound over rows that each play one action. Start at `race.py`."""

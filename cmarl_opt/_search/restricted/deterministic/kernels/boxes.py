@@ -1,6 +1,6 @@
 """Move between nodes, by changing one box in place."""
 
-from cmarl_opt._search.compiling.marks import in_place
+from cmarl_opt._search.compiling.marks import in_place, inlined
 
 from .structures import ENTRIES, FIRST_OWN_ENTRY, Box, Entries, Nodes, View
 
@@ -38,7 +38,7 @@ def restrict(box: Box, row: int, action: int, always: bool, change: int) -> None
     box.options[row] = options
 
 
-@in_place
+@inlined
 def allows(bars: View, rows: View, actions: View, agents: int, point: int, joint: int) -> bool:
     for agent in range(agents):  # noqa: SIM110 (Numba has no generator expressions)
         if bars[rows[point, agent], actions[joint, agent]]:
@@ -46,7 +46,7 @@ def allows(bars: View, rows: View, actions: View, agents: int, point: int, joint
     return True
 
 
-@in_place
+@inlined
 def record(box: Box, entries: Entries, counts: View, slot: int, value: float, choice: int) -> None:
     """Set a slot. A node has at most one entry for it."""
     entry = box.latest[slot]
@@ -58,7 +58,7 @@ def record(box: Box, entries: Entries, counts: View, slot: int, value: float, ch
     box.choice[slot] = entries.choice[entry] = choice
 
 
-@in_place
+@inlined
 def adopt(box: Box, entries: Entries, entry: int) -> None:
     slot = entries.slot[entry]
     box.value[slot], box.choice[slot] = entries.value[entry], entries.choice[entry]

@@ -1,42 +1,44 @@
-"""Choose the row to split, from where a line's greedy actions lead. Two rules each name one.
+"""Choose the row to split, from where a line's greedy actions lead. There are two rules.
 
 The *frontier* rule takes the open row that play is likeliest to meet first. With deterministic
 moves it builds a trajectory step by step, where no single split lowers the bound. The *conflict*
-rule takes a row whose points want different actions, and so passes over rows that do not matter.
-Either can need a thousand times the other's nodes, so where they differ, both are tried.
+rule takes the row that loses most by settling on one action, and so passes over rows that do not
+matter. Either can need a thousand times the other's nodes.
 """
 
-from math import inf
+from cmarl_opt._search.compiling.marks import in_place, inlined
 
-from cmarl_opt._search.compiling.marks import in_place
-
-from .boxes import allows, restrict, undo
-from .lowering import ahead, gap, lower
-from .settings import CONFLICT_MARGIN, SUBTREE_POWER, VISIT_LAPS
-from .structures import ENTRIES, FIRST_OWN_ENTRY, STAMP, STEPS, Search, View
+from .boxes import allows
+from .lowering import ahead
+from .settings import MOST_LAPS
+from .structures import STAMP, STEPS, Search, View
 
 
 @in_place
-def choose(search: Search, line: int, bound: float) -> tuple[int, int]:
+def choose(search: Search, line: int) -> tuple[int, int]:
     """A row and an action; a row of −1 if the greedy actions meet no open row."""
-    reached = _order_points(search, line)
-    row, action = _at_frontier(search, line, reached)
-    if row < 0 or bound <= search.lines.cutoff[line]:
-        return row, action
-    rival, rival_action = _in_conflict(search, line, reached, gap(search, line, bound))
-    if rival < 0:
-        return row, action
-    if rival != row:
-        size = _tried(search, line, bound, rival, inf) / CONFLICT_MARGIN
-        if _tried(search, line, bound, row, size) <= size:
+    reached = _order_points(search, line, search.advice.by_conflict)
+    if search.advice.by_conflict:
+        _count_visits(search, line, reached, True)
+        row, action = _in_conflict(search, line, reached)
+        if row >= 0:
             return row, action
-    return rival, rival_action
+    _count_visits(search, line, reached, False)
+    return _at_frontier(search, line, reached)
+
+
+@inlined
+def _is_open(rows: View, options: View, point: int) -> bool:
+    for agent in range(rows.shape[1]):  # noqa: SIM110 (Numba has no generator expressions)
+        if options[rows[point, agent]] > 1:
+            return True
+    return False
 
 
 @in_place
-def _order_points(search: Search, line: int) -> int:
+def _order_points(search: Search, line: int, past_open: bool) -> int:
     """Put the points that greedy actions reach in `walk.order`, successors first; their count."""
-    moves, choice, base = search.moves, search.box.choice, line * search.moves.points
+    moves, box, base = search.moves, search.box, line * search.moves.points
     first, successor, (seen, path, next_move, order, _) = moves.first, moves.successor, search.walk
     search.counts[STAMP] += 2
     entered, reached = search.counts[STAMP], 0
@@ -44,9 +46,11 @@ def _order_points(search: Search, line: int) -> int:
         path[0], depth = start, 0 if seen[start] < entered else -1
         while depth >= 0:
             point = path[depth]
-            cell = point * moves.joints + choice[base + point]
-            move = first[cell] if seen[point] < entered else next_move[point]
-            seen[point] = entered
+            cell = point * moves.joints + box.choice[base + point]
+            if seen[point] < entered:
+                goes_on = past_open or not _is_open(moves.row, box.options, point)
+                seen[point], next_move[point] = entered, first[cell if goes_on else cell + 1]
+            move = next_move[point]
             while move < first[cell + 1] and seen[successor[move]] >= entered:
                 move += 1
             if move < first[cell + 1]:
@@ -59,12 +63,13 @@ def _order_points(search: Search, line: int) -> int:
 
 
 @in_place
-def _count_visits(search: Search, line: int, reached: int, laps: int, past_open: bool) -> None:
-    """Send the start's mass down the greedy actions. It stops at an open row, unless `past_open`.
+def _count_visits(search: Search, line: int, reached: int, past_open: bool) -> None:
+    """Send the start's mass down the greedy actions, and clear the scores of the rows on the way.
 
-    It also clears the scores of the rows that are met.
+    If it stops at open rows, it goes only one lap, and so counts first arrivals.
     """
-    moves, order, (inflow, visits, score, _, _) = search.moves, search.walk.order, search.advice
+    moves, box, order = search.moves, search.box, search.walk.order
+    inflow, visits, score = search.advice.inflow, search.advice.visits, search.advice.score
     for i in range(reached):
         inflow[order[i]] = visits[order[i]] = 0.0
         for agent in range(moves.agents):
@@ -72,81 +77,71 @@ def _count_visits(search: Search, line: int, reached: int, laps: int, past_open:
                 score[moves.row[order[i], agent], action] = 0.0
     for i in range(len(moves.start)):
         inflow[moves.start[i]] = moves.start_chance[i]
-    for i in range(laps * reached):
-        point = order[reached - 1 - i % reached]
-        mass, inflow[point] = inflow[point], 0.0
-        visits[point] += mass
-        if mass and (past_open or not _is_open(moves.row, search.box.options, point)):
-            cell = point * moves.joints + search.box.choice[line * moves.points + point]
-            search.counts[STEPS] += 4 + moves.first[cell + 1] - moves.first[cell]
-            for move in range(moves.first[cell], moves.first[cell + 1]):
-                inflow[moves.successor[move]] += mass * moves.weight[move]
-
-
-@in_place
-def _is_open(rows: View, options: View, point: int) -> bool:
-    for agent in range(rows.shape[1]):  # noqa: SIM110 (Numba has no generator expressions)
-        if options[rows[point, agent]] > 1:
-            return True
-    return False
+    steps = 8 * reached
+    for _ in range(MOST_LAPS if past_open else 1):
+        lap_starts_at = steps
+        for i in range(reached - 1, -1, -1):
+            point = order[i]
+            mass, inflow[point] = inflow[point], 0.0
+            visits[point] += mass
+            if mass and (past_open or not _is_open(moves.row, box.options, point)):
+                cell = point * moves.joints + box.choice[line * moves.points + point]
+                steps += 4 + moves.first[cell + 1] - moves.first[cell]
+                for move in range(moves.first[cell], moves.first[cell + 1]):
+                    inflow[moves.successor[move]] += mass * moves.weight[move]
+        if steps == lap_starts_at:
+            break
+    search.counts[STEPS] += steps
 
 
 @in_place
 def _at_frontier(search: Search, line: int, reached: int) -> tuple[int, int]:
-    """The open row that most mass meets first, and the action that most of it wants."""
-    moves, box, score, order = search.moves, search.box, search.advice.score, search.walk.order
-    _count_visits(search, line, reached, 1, False)
+    """The open row that most mass meets first, and the action that most of that mass wants."""
+    moves, box, mass, order = search.moves, search.box, search.advice.score, search.walk.order
     best_row, best_action, most = -1, -1, -1.0
     for i in range(reached - 1, -1, -1):
         point = order[i]
         joint = box.choice[line * moves.points + point]
         for agent in range(moves.agents):
-            row, action = moves.row[point, agent], moves.action[joint, agent]
+            row, wanted = int(moves.row[point, agent]), int(moves.action[joint, agent])
             if box.options[row] > 1:
-                score[row, action] += search.advice.visits[point]
-                total, wanted = 0.0, action
-                for other in range(score.shape[1]):
-                    total += score[row, other]
-                    wanted = other if score[row, other] > score[row, wanted] else wanted
+                mass[row, wanted] += search.advice.visits[point]
+                total = 0.0
+                for action in range(mass.shape[1]):
+                    total += mass[row, action]
+                    wanted = action if mass[row, action] > mass[row, wanted] else wanted
                 if total > most:
                     best_row, best_action, most = row, wanted, total
     return best_row, best_action
 
 
 @in_place
-def _in_conflict(search: Search, line: int, reached: int, room: float) -> tuple[int, int]:
-    """Of the rows that lose by settling on any one action, the one with the smallest subtrees.
-
-    Its action is the one that loses least. `room` is how far the bound has to fall.
-    """
+def _in_conflict(search: Search, line: int, reached: int) -> tuple[int, int]:
+    """The row whose cheapest action loses most over its points, and that action."""
     moves, box, regret, order = search.moves, search.box, search.advice.score, search.walk.order
-    _count_visits(search, line, reached, VISIT_LAPS, True)
     for i in range(reached):
         if _is_open(moves.row, box.options, order[i]):
             _add_regrets(search, line, order[i])
-    best_row, best_action, smallest = -1, -1, inf
-    for i in range(reached * moves.agents):
-        row = moves.row[order[i // moves.agents], i % moves.agents]
-        if box.options[row] > 1 and regret[row, 0] >= 0:
-            size, cheapest = 0.0, -1
+    # Ties alone are no conflict.
+    best_row, best_action, most = -1, -1, 4 * moves.total_discount * search.lines.noise[line]
+    for i in range(reached):
+        for agent in range(moves.agents):
+            row, cheapest = int(moves.row[order[i], agent]), -1
             for action in range(regret.shape[1]):
-                if not box.bars[row, action]:
-                    size += _subtree(1 - regret[row, action] / room)
-                    if cheapest < 0 or regret[row, action] < regret[row, cheapest]:
-                        cheapest = action
+                is_cheaper = cheapest < 0 or regret[row, action] < regret[row, cheapest]
+                cheapest = action if is_cheaper and not box.bars[row, action] else cheapest
             search.advice.suggested[row] = cheapest
-            if size < smallest and regret[row, cheapest] > 1e-9 * room:
-                best_row, best_action, smallest = row, cheapest, size
-            regret[row, 0] = -1.0  # Other points have this row too.
+            if box.options[row] > 1 and regret[row, cheapest] > most:
+                best_row, best_action, most = row, cheapest, regret[row, cheapest]
     return best_row, best_action
 
 
-@in_place
+@inlined
 def _add_regrets(search: Search, line: int, point: int) -> None:
     """What each agent's actions lose at one point, if the other agents adapt."""
     moves, lines, box, best_q = search.moves, search.lines, search.box, search.advice.best_q
     first, actions, agents, base = moves.first, moves.action, moves.agents, line * moves.points
-    slot, regret, steps = base + point, search.advice.score, 2 * moves.joints
+    slot, regret, steps = base + point, search.advice.score, 3 * moves.joints
     for agent in range(agents):
         for action in range(best_q.shape[1]):
             best_q[agent, action] = -1e100
@@ -158,7 +153,7 @@ def _add_regrets(search: Search, line: int, point: int) -> None:
             cell = point * moves.joints + joint
             q = ahead(first, moves.successor, moves.weight, box.value, base, cell)
             q += lines.reward[line, cell]
-            steps += 2 + first[cell + 1] - first[cell]
+            steps += 4 + first[cell + 1] - first[cell]
             for agent in range(agents):
                 best_q[agent, actions[joint, agent]] = max(best_q[agent, actions[joint, agent]], q)
     for agent in range(agents):
@@ -167,27 +162,3 @@ def _add_regrets(search: Search, line: int, point: int) -> None:
                 loss = max(box.value[slot] - best_q[agent, action], lines.noise[line])
                 regret[moves.row[point, agent], action] += search.advice.visits[point] * loss
     search.counts[STEPS] += steps
-
-
-@in_place
-def _tried(search: Search, line: int, bound: float, row: int, enough: float) -> float:
-    """The likely size of the subtrees under a row's actions, or any size above `enough`."""
-    box, counts, size, room = search.box, search.counts, 0.0, gap(search, line, bound)
-    counts[FIRST_OWN_ENTRY] = first_entry = counts[ENTRIES]
-    for action in range(box.bars.shape[1]):
-        if size <= enough and not box.bars[row, action]:
-            restrict(box, row, action, True, 1)
-            size += _subtree(1 - (bound - lower(search, line, False)) / room)
-            undo(box, search.entries, first_entry, counts[ENTRIES])
-            counts[ENTRIES] = first_entry
-            restrict(box, row, action, True, -1)
-    return size
-
-
-@in_place
-def _subtree(share: float) -> float:
-    """The size of a subtree in which this share of the gap is left, as a share of its parent's."""
-    size = 1.0
-    for _ in range(SUBTREE_POWER):  # A power would round differently when it is compiled.
-        size *= max(share, 0.0)
-    return size

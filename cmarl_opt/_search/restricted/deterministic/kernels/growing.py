@@ -2,7 +2,7 @@
 
 from math import inf
 
-from cmarl_opt._search.compiling.marks import in_place
+from cmarl_opt._search.compiling.marks import in_place, merged
 
 from .boxes import adopt, enter, leave, undo
 from .branching import choose
@@ -21,7 +21,7 @@ from .structures import (
 )
 
 
-@in_place
+@merged
 def grow(search: Search, threshold: float, last_step: int) -> int:
     """Depth first, from the root and back to it. Returns a node that is complete, or else −1.
 
@@ -36,7 +36,7 @@ def grow(search: Search, threshold: float, last_step: int) -> int:
                 _settle(search, node)
             complete = node if nodes.status[node] == COMPLETE else -1
             has_room = counts[NODES] + 2 <= len(nodes.status)
-            has_room &= counts[ENTRIES] + 2 * len(box.value) <= len(entries.slot)
+            has_room &= counts[ENTRIES] + len(box.value) <= len(entries.slot)
             may_go_on = complete < 0 and has_room and counts[STEPS] < last_step
         if nodes.status[node] == SPLIT:
             never, always = nodes.child[node], nodes.child[node] + 1
@@ -63,13 +63,14 @@ def _settle(search: Search, node: int) -> None:
         if _lower_all(search, node, fully):
             nodes.status[node] = CLOSED
             return
-        row, action = choose(search, nodes.line[node], nodes.own[node])
+        row, action = choose(search, nodes.line[node])
         if row >= 0:
             nodes.status[node], nodes.child[node] = SPLIT, counts[NODES]
             nodes.row[node], nodes.action[node] = row, action
             for child in range(counts[NODES], counts[NODES] + 2):
                 nodes.status[child], nodes.parent[child] = FRESH, node
-                nodes.top[child] = nodes.own[node]
+                nodes.top[child] = nodes.own[child] = nodes.own[node]
+                nodes.line[child] = nodes.line[node]
                 nodes.first_entry[child] = nodes.end_entry[child] = 0
             counts[NODES] += 2
             return

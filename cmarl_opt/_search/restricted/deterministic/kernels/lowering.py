@@ -2,10 +2,10 @@
 
 from math import inf
 
-from cmarl_opt._search.compiling.marks import in_place
+from cmarl_opt._search.compiling.marks import in_place, inlined
 
 from .boxes import allows, record
-from .settings import LEAST_LEAP, LINE_PATIENCE, MOST_LINE_STEPS, MOST_SWEEPS
+from .settings import LEAST_LEAP, MOST_LINE_STEPS, MOST_SWEEPS
 from .structures import STAMP, STEPS, Search, View
 
 
@@ -24,14 +24,14 @@ def lower(search: Search, line: int, fully: bool) -> float:
             break
         if sweeps and pace and _leap(search, line, reached):
             bound = line_bound(search, line)
-        reach = LINE_PATIENCE * search.moves.total_discount * pace
-        is_slow = reach < gap(search, line, bound) or counts[STEPS] > last_step
+        gap = min(bound - cutoff, search.lines.span[line])
+        is_slow = search.moves.total_discount * pace < gap or counts[STEPS] > last_step
         if bound <= cutoff or (sweeps and is_slow and not fully):
             break
     return bound
 
 
-@in_place
+@inlined
 def line_bound(search: Search, line: int) -> float:
     moves, total = search.moves, 0.0
     for i in range(len(moves.start)):
@@ -39,13 +39,7 @@ def line_bound(search: Search, line: int) -> float:
     return float(total + search.lines.padding * abs(total) - search.lines.owed[line])
 
 
-@in_place
-def gap(search: Search, line: int, bound: float) -> float:
-    """How far a line's bound has yet to fall."""
-    return float(min(max(bound - search.lines.cutoff[line], 0.0), search.lines.span[line]))
-
-
-@in_place
+@inlined
 def ahead(first: View, successor: View, weight: View, values: View, base: int, cell: int) -> float:
     """The weighted sum of values[base + y] over a cell's successors y."""
     total = 0.0
@@ -131,11 +125,11 @@ def _leap(search: Search, line: int, reached: int) -> bool:
     Round a cycle the falls shrink by a constant factor, so this goes straight to their limit.
     """
     # The greedy actions usually set the limit, and then most others need no look.
-    times = _most_repeats(search, line, reached, inf, 0)
-    if LEAST_LEAP <= times < inf:
-        times = _most_repeats(search, line, reached, times, search.moves.joints)
-    if not LEAST_LEAP <= times < inf:
-        return False
+    times = inf
+    for ranks in (0, search.moves.joints):
+        times = _most_repeats(search, line, reached, times, ranks)
+        if not LEAST_LEAP <= times < inf:
+            return False
     box, fall = search.box, search.walk.fall
     for i in range(reached):
         point = search.walk.order[i]

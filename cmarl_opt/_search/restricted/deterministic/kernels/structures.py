@@ -103,6 +103,7 @@ class Advice(NamedTuple):
     score: View  # [row, action]
     best_q: View  # [agent, action]
     suggested: View  # [row]: the action that lost least, where that was last asked
+    by_conflict: bool  # which of the two rules in `branching.py` comes first
 
 
 class Search(NamedTuple):

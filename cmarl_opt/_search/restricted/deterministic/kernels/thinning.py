@@ -7,7 +7,7 @@ oldest entry that can meet it, which is often the root's. Entries with no demand
 
 from math import inf
 
-from cmarl_opt._search.compiling.marks import in_place
+from cmarl_opt._search.compiling.marks import in_place, merged
 
 from .boxes import allows, enter, leave
 from .lowering import ahead
@@ -15,7 +15,7 @@ from .settings import MOST_DEMAND_PASSES
 from .structures import SPLIT, Box, Entries, Search, Thinning, View
 
 
-@in_place
+@merged
 def thin(search: Search, thinning: Thinning) -> int:
     """Fill `thinning` for bounds of `lines.cutoff`, and return how many nodes the proof has.
 
