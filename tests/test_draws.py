@@ -137,6 +137,7 @@ def test_a_generator_is_followed_wherever_it_is_held(name):
 MADE = {
     "default_rng": lambda seed: np.random.default_rng(seed),
     "offset": lambda seed: np.random.RandomState(seed + 1),
+    "derived": lambda seed: np.random.default_rng(1000 * seed + 1),
     "from bits": lambda seed: np.random.Generator(np.random.PCG64(seed)),
     "spawned": lambda seed: np.random.default_rng(np.random.SeedSequence(seed).spawn(2)[1]),
     "unseeded": lambda _: random.Random(),

@@ -232,6 +232,21 @@ def test_a_counter_that_matters_stays_in_the_state(paid):
         from_simulator(env, discount=1, horizon=6, state=position)
 
 
+def test_a_prize_that_shrinks_with_time_is_no_time_limit():
+    def rule(env, action):
+        return (2 if env.t < 3 else 1, True) if action else 1
+
+    game = from_simulator(Scripted(rule), discount=1, horizon=5)
+    assert optimum(game) == 4 + 1
+
+
+def test_a_time_limit_that_no_episode_reaches_is_no_matter():
+    env = gym.wrappers.TimeLimit(
+        Scripted(lambda e, _: setattr(e, "x", e.x + 1) or (1, e.x == 2)), 5
+    )
+    assert optimum(from_simulator(env, discount=0.9, state=position)) == 1.9
+
+
 def test_states_past_the_horizon_are_not_explored():
     game = from_simulator(drawing(lambda e: e.x + random.randint(0, 1)), discount=1, horizon=3)
     assert game.states == ("x=0", "x=1", "x=2", "(past the horizon)")
@@ -270,6 +285,10 @@ def twins(env, seed):
     env.first, env.second = np.random.default_rng(seed), np.random.default_rng(seed)
 
 
+def next_level(env, _):
+    env.x = env.level = (env.level + 1) % 2
+
+
 def unseeded(env, _):
     env.x = int.from_bytes(os.urandom(2))
 
@@ -284,6 +303,7 @@ def unseeded(env, _):
             r"came \d+ times in .* two generators have the same seed",
         ),
         (Scripted(walk, lambda e, seed: setattr(e, "x", seed % 3)), {}, "so pass `seeds`"),
+        (Scripted(walk, next_level, level=0), {}, "`reset` depends on earlier episodes"),
         (drawing(lambda e: e.x, unseeded), {"seeds": [1]}, "same seed must always give"),
         (drawing(lambda e: next(e.turns), turns=itertools.cycle([0, 1])), {}, "class cycle"),
         (drawing(lambda e: next(e.turns), turns=(0 for _ in range(9))), {}, "cannot be read"),

@@ -85,9 +85,11 @@ class Content:
         # Python compares plain containers with their copies far faster than we can take them apart.
         self._containers = [thing for thing, _, _ in self._watched if type(thing) in (list, dict)]
         self._copies = [container.copy() for container in self._containers]
-        self._arrays = [thing for thing, _, _ in self._watched if type(thing) is np.ndarray]
+        self._arrays = [thing for thing, _, _ in self._watched if _is_numeric(thing)]
         self._bytes = list(map(np.ndarray.tobytes, self._arrays))
-        self._others = [n for n in self._watched if type(n[0]) not in (list, dict, np.ndarray)]
+        self._others = [
+            n for n in self._watched if type(n[0]) not in (list, dict) and not _is_numeric(n[0])
+        ]
         self._others_parts = [parts for _, _, parts in self._others]
         self._steps, self._stride = 0, 1 + sum(map(_size, self._watched)) // _WATCHED_PER_STEP
 
@@ -109,6 +111,10 @@ def _same(now: list[Any], before: list[Any]) -> bool:
         return now == before  # Identical parts are equal without being asked.
     except Exception:  # An array, say, has taken the place of another.
         return False
+
+
+def _is_numeric(thing: object) -> bool:
+    return type(thing) is np.ndarray and not thing.dtype.hasobject
 
 
 def _size(node: Node) -> int:

@@ -12,7 +12,7 @@ from .growth import Growth
 from .interface import Joint
 from .naming import place
 from .stepping import Copy, Stepper
-from .table import END, UNKNOWN, Row, Table, Timing, ends, joints, merged, payoffs_of, successors
+from .table import END, UNKNOWN, Row, Table, Timing, ends, joints, merged, successors
 
 _THOROUGH_CELLS, _ONE_CELL_IN = 20_000, 12
 """Trying the step at a time limit doubles the work. In a large game it is sampled, with at least
@@ -28,6 +28,9 @@ class Exploration:
         self._growth, self._report = growth, report
         self._queue: deque[Copy] = deque()
         self._entries = 0
+        self._layered = True
+        """Whether every move so far leads deeper, so that each state occurs at one time only."""
+        self._later_change: CountersMatter | None = None
         self._alike: dict[object, dict[Joint, Row]] = {}
 
     def run(self) -> None:
@@ -71,34 +74,38 @@ class Exploration:
 
     def _timeless(self, copy: Copy, joint: Joint, sampled: bool) -> Row:
         """A row, once it is known to be the same at every time that counts."""
-        clock, timing, tried = self.stepper.clock, self.timing, 0
         self._report(self._progress)
-        clock.turns.clear()
-        last = timing.is_last(copy.depth)
-        row = self.row(copy, joint, admit=not last)
-        while time := min((time for time in clock.turns if time > tried), default=0):
-            if timing.is_over(time):
-                break
-            negligible = timing.is_negligible(time)
-            vouched = timing.is_last(time) and self.stepper.simulator.state is not None
-            if (negligible or vouched) and not sampled:
-                break
-            later, tried = self.row(copy, joint, time), time
-            if last or timing.is_last(time):
-                if payoffs_of(later) != payoffs_of(row):
-                    raise CountersMatter([clock.turns[time]])
-            elif later != row:
-                if not ends(later):
-                    raise CountersMatter([clock.turns[time]])
-                if not negligible and self._may_last(copy, row, time):
-                    raise CountersMatter([clock.turns[time]], limit=time + 1)
-                break
+        self.stepper.clock.turns.clear()
+        row = self.row(copy, joint, admit=not self.timing.is_last(copy.depth))
+        self._layered = self._layered and all(
+            state == UNKNOWN or self.table.states[state].depth > copy.depth
+            for state in successors(row)
+        )
+        self._later_change = self._first_change(copy, joint, row, sampled) or self._later_change
+        if self._later_change and not self._layered:
+            raise self._later_change
         return row
 
-    def _may_last(self, copy: Copy, row: Row, time: int) -> bool:
-        """False while every move has led deeper, so that no episode is still going at `time`."""
-        depths = (self.table.states[state].depth for state in successors(row))
-        return copy.depth >= time or any(depth <= copy.depth for depth in depths)
+    def _first_change(
+        self, copy: Copy, joint: Joint, row: Row, sampled: bool
+    ) -> CountersMatter | None:
+        """How the row changes with time. That is raised if the copy is already so old."""
+        turns, timing, time = self.stepper.clock.turns, self.timing, 0
+        while time := min((turn for turn in turns if turn > time), default=0):
+            negligible = timing.is_negligible(time)
+            vouched = timing.is_last(time) and self.stepper.simulator.state is not None
+            if timing.is_over(time) or ((negligible or vouched) and not sampled):
+                break
+            later = self.row(copy, joint, time)
+            if negligible and ends(later):
+                break
+            if not timing.agree(row, later, max(time, copy.depth)):
+                limit = time + 1 if ends(later) and not ends(row) else None
+                change = CountersMatter([turns[time]], None if timing.is_last(time) else limit)
+                if copy.depth >= time:
+                    raise change
+                return change
+        return None
 
     def _arrive(self, copy: Copy, admit: bool) -> int:
         number = self.table.numbers.get(copy.identity)

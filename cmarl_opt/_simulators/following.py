@@ -5,7 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,9 @@ def _namespaces(modules: Iterable[str]) -> Iterator[Namespace]:
     for name in sorted(modules):
         package = name.partition(".")[0]
         spared = package in sys.stdlib_module_names or package == "numpy"
-        if name in _WITH_GLOBAL_GENERATORS or not (spared or name.startswith(__package__)):
-            yield (space := getattr(sys.modules.get(name), "__dict__", {}))
+        wanted = name in _WITH_GLOBAL_GENERATORS or not (spared or name.startswith(__package__))
+        if wanted and issubclass(type(module := sys.modules.get(name)), ModuleType):
+            yield (space := object.__getattribute__(module, "__dict__"))  # This loads no lazy one.
             if name == "scipy.stats":  # Each distribution holds NumPy's global generator.
                 yield from (vars(own) for own in space.values() if hasattr(own, "random_state"))
 
@@ -90,6 +91,10 @@ class Follower:
     def __init__(self) -> None:
         self.draws = Draws()
         self.resetting = False
+        self.seeded: dict[str, list[bytes]] = {}
+        """The lines of `reset` that made a real generator, each with how that began."""
+        self.derived: set[str] = set()
+        """The lines at which a seed that looks fixed is known to be made from ours."""
         self._stand_ins = stand_ins(self.draws)
         self._constructors = {
             real: self._constructor(real, kind) for real, kind in _CONSTRUCTORS.items()
@@ -130,11 +135,13 @@ class Follower:
 
     def _constructor(self, real: Callable[..., Any], kind: type) -> type:
         def construct(*arguments: Any, **named: Any) -> Any:
-            if not is_fixed(seed_in(arguments, named)):
+            if not is_fixed(seed_in(arguments, named)) or users_line() in self.derived:
                 return self._stand_ins[kind]
             if not self.resetting:
                 self.draws.refuse(f"the generator made at {users_line()} has a fixed seed")
-            return real(*arguments, **named)  # A fixed layout, say, which is no draw at all.
+            made = real(*arguments, **named)  # For a fixed layout, say, which is no draw at all.
+            self.seeded[users_line()] = fingerprints([made])
+            return made
 
         class Impostor(type):
             __call__ = staticmethod(construct)

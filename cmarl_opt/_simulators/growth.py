@@ -19,24 +19,30 @@ class Growth:
     def __init__(self, by_default: bool, counters: Mapping[str, int | None]) -> None:
         """`counters` are those that must stay in the state, each with the limit that it sets."""
         self._by_default, self._counters = by_default, counters
-        self._next_look = PATIENT_CELLS
+        self._next_look, self._warned = PATIENT_CELLS // 8, False
 
     def watch(self, table: Table, action_counts: Sequence[int]) -> None:
-        if not self._by_default or len(table.states) * math.prod(action_counts) < self._next_look:
+        cells = len(table.states) * math.prod(action_counts)
+        if not self._by_default or cells < self._next_look:
             return
         self._next_look *= 2
         lengthy = any((limit or math.inf) >= _MULTIPLYING for limit in self._counters.values())
-        if lengthy or _is_multiplied(table):
+        if cells < PATIENT_CELLS:
+            self.warn(table)
+        elif lengthy or _is_multiplied(table):
             raise InputError(
                 f"the simulator's whole content has {len(table.states):,} states already, and "
                 f"more to come. {self.advice(table)}"
             )
 
     def warn(self, table: Table) -> None:
+        if self._warned or not self._by_default:
+            return
         large = len(table.states) >= _WORTH_A_WARNING
         multiplied = large and (self._counters or _is_multiplied(table))
-        if self._by_default and (multiplied or any(self._counters.values())):
-            caution(f"the game has {len(table.states):,} states. {self.advice(table)}")
+        if multiplied or any(self._counters.values()):
+            self._warned = True
+            caution(f"{len(table.states):,} states have been found. {self.advice(table)}")
 
     def advice(self, table: Table) -> str:
         if not self._by_default:

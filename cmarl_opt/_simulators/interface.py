@@ -191,6 +191,8 @@ class _Parallel(Interface):
         return [_lookup(info, name) for name in self.names]
 
     def _ended(self, flags: Sequence[Any]) -> bool:
+        if any(flag.get("__all__") for flag in flags):  # RLlib
+            return True
         return all(any(flag.get(name) for flag in flags) for name in self.env.agents)
 
 

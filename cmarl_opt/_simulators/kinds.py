@@ -108,6 +108,8 @@ def _array_parts(array: Any) -> Parts:
 
 def _put_array(array: Any, parts: Parts) -> None:
     plain, (dtype, shape, *entries) = np.asarray(array), parts
+    if not plain.flags.writeable:  # It changes only with the array that it is a view of.
+        return
     if dtype.hasobject:
         for place, entry in zip(np.ndindex(shape), entries, strict=True):
             plain[place] = entry

@@ -21,7 +21,7 @@ from .frequencies import Frequencies
 from .interface import Joint
 from .naming import place
 from .pictures import Key
-from .simulator import calling
+from .simulator import Sight, calling
 from .stepping import Copy
 from .table import END, UNKNOWN, Row, ends, payoffs_of
 
@@ -64,7 +64,7 @@ class SelfCheck:
 
     def _repeat(self, number: int, copy: Copy) -> None:
         for joint, row in self._table.rows[number].items():
-            if not self._agree(row, self._exploration.row(copy, joint), copy.depth):
+            if not self._timing.agree(row, self._exploration.row(copy, joint), copy.depth):
                 raise Unfollowable(
                     f"{self._place(number, joint)}: the same step from the same copy gave other "
                     f"outcomes. Either {UNFOLLOWED}; or it keeps state where we cannot see it"
@@ -87,13 +87,14 @@ class SelfCheck:
     def _settle(self, number: int, copy: Copy) -> None:
         for joint, row in self._table.rows[number].items():
             other = self._exploration.row(copy, joint)
-            if not self._agree(row, other, copy.depth):
+            if not self._timing.agree(row, other, copy.depth):
                 finding = self._difference(row, other)
                 raise self._refusal(number, joint, copy.picture.key, copy.depth, finding)
 
     def _play(self) -> None:
         frequencies, table = Frequencies(), self._table
         starts = {number: position for position, number in enumerate(table.start)}
+        sights = {table.states[number].identity.sight for number in starts}
         for episode, length, lasting in checking_episodes(
             self._simulator, self._timing, self._chance
         ):
@@ -104,6 +105,8 @@ class SelfCheck:
             frequencies.add("the start", list(table.start.values()), starts[number])
             while number != END and episode.time < length:
                 number = self._real_step(episode, number, lasting, frequencies)
+            if self._simulator.seeds is None:
+                self._reset_again(episode, sights)
             self._simulator.content.watch(now=True)
         if anomaly := frequencies.anomaly():
             cell, figures = anomaly
@@ -111,6 +114,17 @@ class SelfCheck:
             raise InputError(
                 f"{where}: in real episodes {figures}. Either two generators have the same seed, "
                 f"or `state` leaves something out, or {UNFOLLOWED}"
+            )
+
+    def _reset_again(self, episode: Episode, sights: set[Sight]) -> None:
+        """The table starts as the next episode would. So must the one after."""
+        with calling("`reset`"):
+            sight = self._simulator.sight(self._simulator.interface.reset(episode.seed + 1))
+        if sight not in sights:
+            raise InputError(
+                "a second episode began in a way that the first cannot: `reset` depends on "
+                "earlier episodes, so no one start describes it. Pass `seeds` to take the starts "
+                "that the environment would give as it is now"
             )
 
     def _real_step(
@@ -143,11 +157,6 @@ class SelfCheck:
             return END
         with calling("`state`"):
             return self._table.numbers.get(self._simulator.identity(episode.reply), UNKNOWN)
-
-    def _agree(self, row: Row, other: Row, time: int) -> bool:
-        if self._timing.is_last(time):
-            return payoffs_of(row) == payoffs_of(other)
-        return row == other or (self._timing.is_negligible(time) and ends(other))
 
     def _difference(self, row: Row, other: Row) -> str:
         """What `other` does that `row` does not."""

@@ -48,6 +48,7 @@ class Stepper:
         self._follower.resetting = True
         try:
             with self.following():
+                self._find_derived_seeds()
                 for chance, copy in self._ways(self._reset):
                     if (key := (copy.identity, copy.picture.key)) not in chances:
                         copies.append(copy.kept())
@@ -112,10 +113,18 @@ class Stepper:
             f"which no finite table holds: {failure}"
         )
 
-    def _reset(self) -> Copy:
+    def _find_derived_seeds(self) -> None:
+        """A seed such as `1000 * seed + 1` looks fixed, until `reset` is given another."""
+        follower = self._follower
+        next(self._ways(lambda: self._reset(ANY_SEED + 1)))
+        before = dict(follower.seeded)
+        next(self._ways(self._reset))
+        follower.derived = {line for line in before if follower.seeded[line] != before[line]}
+
+    def _reset(self, seed: int = ANY_SEED) -> Copy:
         self.simulator.rewind()
         self._substitute()
-        return self._started(self.simulator.interface.reset(ANY_SEED))
+        return self._started(self.simulator.interface.reset(seed))
 
     def _seeded_start(self, seed: int) -> Copy:
         reply = self.simulator.seeded_reset(seed)

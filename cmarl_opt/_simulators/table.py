@@ -47,6 +47,12 @@ class Timing(NamedTuple):
         """Whether a time limit that strikes at this step is passed over."""
         return self.horizon is None and time + 1 >= self.span
 
+    def agree(self, row: Row, other: Row, time: int) -> bool:
+        """Whether `other`, found at this time, bears the row out."""
+        if self.is_last(time):
+            return payoffs_of(row) == payoffs_of(other)
+        return row == other or (self.is_negligible(time) and ends(other))
+
 
 class Found(NamedTuple):
     """A state, as it was first met."""
