@@ -14,10 +14,12 @@ from cmarl_opt._model.floats import Plan
 from cmarl_opt._search.master import best_mix
 
 from .conflict import settle
-from .leaves import FloatLeaf, Relaxed
+from .leaves import FloatLeaf, Relaxed, value_bound
 from .row_game import RowGame
 
 _MOST_PLANS = 200
+_UNCERTAIN_SHARE = 0.05
+"""A box's multipliers are good enough once better ones could close only this much of its gap."""
 
 
 class _Planned(NamedTuple):
@@ -33,44 +35,70 @@ class ChoiceRelaxation:
         self.first_weights = np.eye(len(game.offsets))[0] if weights is None else weights
         self._points = np.arange(len(game.view.initial))
         self._signal_sizes = np.abs(game.view.signals)
+        self.work = 0.0
+        """That of the plans made so far."""
+        self._plan_work = 400 + min(len(self._points), 300) ** 2 / 8
+        self._plan_work += len(game.view.sparse_rows.data) / 20
 
     def solve(self) -> Relaxed:
-        """It is always solved, whatever the budget."""
-        allowed = self.game.view.available
-        best = self.planned(allowed, self.first_weights)
-        if self.fixed:
-            occupation = self._occupation(best.plan)
-        else:
-            best, occupation = self._best_multipliers(best)
-            if best.leaf.infeasible:
-                return Relaxed(best.leaf)
-        return Relaxed(best.leaf, settle(self.game, best.plan.action_values, occupation))
+        """For the whole class. It is always solved, whatever the budget."""
+        return self._solve(self.game.available, self.first_weights, -np.inf, 0.0)
 
-    def _best_multipliers(self, first: _Planned) -> tuple[_Planned, Floats]:
-        """The plan with the lowest bound, and the occupation measure of the plans' best mixture."""
-        best = latest = first
-        occupations, gains = [], []
-        while True:
+    def solve_box(self, box: Flags, parent: FloatLeaf, cutoff: float) -> Relaxed:
+        """For the actions [row, action] of a box, no more tightly than `cutoff` calls for."""
+        self.budget.spend(3 * self._plan_work)
+        return self._solve(box, parent.weights, cutoff, _UNCERTAIN_SHARE, parent.potential)
+
+    def _solve(
+        self,
+        box: Flags,
+        weights: Floats,
+        cutoff: float,
+        uncertain_share: float,
+        guess: Floats | None = None,
+    ) -> Relaxed:
+        allowed = self.allowed(box)
+        best = latest = self.planned(allowed, weights, guess)
+        occupations, gains, shares = [], [], {0: 1.0}
+        while value_bound(best.leaf) > cutoff:
             occupations.append(self._occupation(latest.plan))
+            if self.fixed:
+                break
             values = np.tensordot(self.game.view.signals, occupations[-1])
             gains.append(np.nan_to_num(values - self.game.offsets))
             mix = best_mix(np.array(gains))
-            least = mix.value + 2 * best.leaf.error if mix.feasible else -np.inf
+            shares, least = mix.shares, mix.value + 2 * best.leaf.error if mix.feasible else -np.inf
+            enough = uncertain_share * min(best.leaf.bound - cutoff, 1.0)
             stalled = np.array_equal(mix.weights, latest.leaf.weights) or len(gains) > _MOST_PLANS
-            if best.leaf.bound <= least or stalled or self.budget.over:
+            if best.leaf.bound - least <= enough or stalled or self.budget.over:
                 break
-            latest = self.planned(self.game.view.available, mix.weights, latest.plan)
+            latest = self.planned(allowed, mix.weights, latest.leaf.potential)
             if latest.leaf.bound < (0 if latest.leaf.infeasible else best.leaf.bound):
                 best = latest
-            if best.leaf.infeasible:
-                break
-        return best, np.asarray(sum(share * occupations[i] for i, share in mix.shares.items()))
+        else:
+            return Relaxed(best.leaf)
+        occupation = np.asarray(sum(share * occupations[i] for i, share in shares.items()))
+        return Relaxed(best.leaf, *settle(self.game, box, best.plan.action_values, occupation))
 
-    def planned(self, allowed: Flags, weights: Floats, near: Plan | None = None) -> _Planned:
+    def allowed(self, box: Flags) -> Flags:
+        """[point, joint action]"""
+        return np.asarray(self.game.view.joint(self.game.tables(box)), bool)
+
+    def planned(self, allowed: Flags, weights: Floats, guess: Floats | None = None) -> _Planned:
         """The best plan for `weights` among the allowed joint actions, and its values as a leaf."""
         game, view = self.game, self.game.view
-        choices = near.choices if near else allowed.argmax(axis=1)
-        plan = view.plan(weights, choices, allowed=allowed, accuracy=1e-14, budget=self.budget)
+        self.work += self._plan_work
+        choices = allowed.argmax(axis=1)
+        if guess is not None and not view.stages:
+            rewards = np.where(allowed, np.tensordot(weights, view.signals, 1), -np.inf)
+            # Sweeps from nearby values save linear solves, which grow dearer with the points.
+            for _ in range(1 + min(len(guess), 300) // 40):
+                q = rewards + (view.moves @ (view.discount * guess)).reshape(allowed.shape)
+                choices = q.argmax(axis=1)
+                guess = q[self._points, choices]
+        plan = view.plan(
+            weights, choices, allowed=allowed, guess=guess, accuracy=1e-14, budget=self.budget
+        )
         potential = plan.state_values
         if not np.isfinite(potential).all():  # Any potential gives a valid bound.
             potential = np.zeros_like(potential)

@@ -2,21 +2,36 @@
 
 import numpy as np
 
-from cmarl_opt._base.arrays import Floats
+from cmarl_opt._base.arrays import Flags, Floats
 
+from .leaves import Cut
 from .row_game import RowGame
 
 _NEGLIGIBLE = 1e-14
 _HUGE = 1e300
 
 
-def settle(game: RowGame, action_values: Floats, occupation: Floats) -> Floats:
-    """Rows near a plan, whose `action_values` and `occupation` are by point and joint action."""
+def settle(
+    game: RowGame, box: Flags, action_values: Floats, occupation: Floats
+) -> tuple[Floats, Cut | None]:
+    """Rows near a plan, and for deterministic ones a cut of the row that is dearest to settle.
+
+    `action_values` and `occupation` are the plan's, by point and joint action. There is no cut once
+    the box leaves one action in every row that is visited.
+    """
     occupation = np.where(occupation > _NEGLIGIBLE, occupation, 0.0)
     usage = game.summed(game.view.marginals(occupation))
     if not game.deterministic:
-        return game.normalised(usage)
-    return game.pure(1e-9 * usage - _regrets(game, action_values, occupation.sum(axis=1)))
+        return game.normalised(usage), None
+    regrets = np.where(box, _regrets(game, action_values, occupation.sum(axis=1)), np.inf)
+    actions = (regrets - 1e-9 * usage).argmin(axis=1)
+    unsettled = (box.sum(axis=1) > 1) & usage.any(axis=1)
+    # Ties in regret go to the row whose uses differ most, and then to the one most visited.
+    rows, visits = np.arange(len(actions)), usage.sum(axis=1)
+    scores = regrets[rows, actions] + 1e-6 * (visits - usage[rows, actions]) + 1e-12 * visits
+    row = int(np.where(unsettled, scores, -np.inf).argmax())
+    cut = Cut(row, int(actions[row]), None) if unsettled.any() else None
+    return np.eye(usage.shape[1])[actions], cut
 
 
 def _regrets(game: RowGame, action_values: Floats, visits: Floats) -> Floats:

@@ -13,9 +13,10 @@ from cmarl_opt._base.numbers import from_flint, to_flint
 from cmarl_opt._model.chain import next_points, signal_at
 
 from .choices import ChoiceRelaxation
-from .leaves import ExactLeaf, Weights
+from .leaves import ExactLeaf, FloatLeaf, Weights
 from .row_game import RowGame
 
+_SIMPLE = 10**5
 _DOUBT = 1e4
 """An action this many rounding errors below the best cannot be the best."""
 
@@ -23,10 +24,11 @@ _Action = tuple[fmpq, list[tuple[int, fmpq]]]
 """The weighted signals, and γP as (next point, entry)."""
 
 
-def exact_leaf(floats: ChoiceRelaxation, box: Flags, weights: Weights, budget: Budget) -> ExactLeaf:
+def exact_leaf(
+    floats: ChoiceRelaxation, box: Flags, weights: Weights, budget: Budget | None = None
+) -> ExactLeaf:
     """`box` is [row, action]: whether it is allowed."""
-    game = floats.game
-    allowed = np.asarray(game.view.joint(game.tables(box)), bool)
+    game, allowed, budget = floats.game, floats.allowed(box), floats.budget
     rough, plan = floats.planned(allowed, np.array(weights, float))
     margin = _DOUBT * rough.error / game.per_step
     q = plan.action_values
@@ -49,6 +51,17 @@ def exact_leaf(floats: ChoiceRelaxation, box: Flags, weights: Weights, budget: B
     start = sum(p * potential[i] for (_, p), i in zip(exact.initial, positions, strict=True))
     limits = sum(map(mul, user_weights(game, weights)[1:], exact.floors))
     return ExactLeaf(weights, potential, (start - limits) / game.scaling.unit)
+
+
+def simple_weights(leaf: FloatLeaf) -> Weights:
+    """The simple fractions that a leaf's weights may stand for."""
+    return tuple(Fraction(w).limit_denominator(_SIMPLE) for w in leaf.weights.tolist())
+
+
+def single_weights(game: RowGame) -> list[Weights]:
+    """For the reward alone, and for each limit alone. Together they decide any one policy."""
+    signals = range(len(game.offsets))
+    return [tuple(Fraction(i == k) for i in signals) for k in (0, *game.missable.tolist())]
 
 
 def user_weights(game: RowGame, weights: Sequence[Fraction]) -> list[Fraction]:

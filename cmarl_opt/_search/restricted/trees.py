@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._model.policy_class import PolicySpace
-from cmarl_opt._proof.parts import Leaf, Multipliers, UpperBound
+from cmarl_opt._proof.parts import UpperBound
 from cmarl_opt._search.found import Task
 
 from .deterministic.race import Race
-from .exact_choices import user_weights
-from .leaves import ExactLeaf, RowLeaf, Weights, value_bound
+from .leaf_proof import as_leaf
+from .leaves import Weights, value_bound
 from .row_game import RowGame
 from .tree import RowTree
 
@@ -20,8 +20,9 @@ ClassTree = Race | RowTree
 
 
 def planted(game: RowGame, weights: Weights | None, task: Task) -> ClassTree:
-    kind = Race if game.deterministic else RowTree
-    return kind(game, weights, task.budget, task.ledger)
+    if game.deterministic:
+        return Race(game, weights, task)
+    return RowTree(game, weights, task.budget, task.ledger)
 
 
 def is_played_once(space: PolicySpace) -> bool:
@@ -59,38 +60,21 @@ class Ceiling(NamedTuple):
     def proved(self, claim: Extended) -> UpperBound:
         """For a claim in the user's units that is no less than `value`."""
         source, root = self.source, self.source.first.leaf
-        ceiling = claim / source.game.scaling.unit if isinstance(claim, Fraction) else claim
+        game, weights = source.game, source.weights
+        ceiling = claim / game.scaling.unit if isinstance(claim, Fraction) else claim
         if _only_excludes(source):
             ceiling = math.nextafter(0.0, -1.0)
-        if (root.bound if source.weights else value_bound(root)) <= ceiling:
+        if (root.bound if weights else value_bound(root)) <= ceiling:
             floor = math.nextafter(float(ceiling), -math.inf)
-            return UpperBound(claim, [_leaf(source, root, floor)])
+            return UpperBound(claim, [as_leaf(game, root, floor, weights)])
         if isinstance(source, Race):
             return source.proved(ceiling, claim)
-        nodes = source.preorder(ceiling, lambda node, floor: _leaf(source, node.duals, floor))
+        nodes = source.preorder(
+            ceiling, lambda node, floor: as_leaf(game, node.duals, floor, weights)
+        )
         return UpperBound(claim, nodes)
 
 
 def _only_excludes(tree: ClassTree) -> bool:
     """With w = 0, a tree can only show that nothing is feasible."""
     return tree.weights is not None and not tree.weights[0]
-
-
-def _leaf(tree: ClassTree, leaf: RowLeaf, ceiling: float) -> Leaf:
-    """With each number no longer than it must be to keep the bound under the ceiling."""
-    game, scaling = tree.game, tree.game.scaling
-    if isinstance(leaf, ExactLeaf):
-        return Leaf(user_weights(game, leaf.weights)[1:], leaf.potential, leaf.infeasible)
-    room = max((0.0 if leaf.infeasible else ceiling) - leaf.bound, 0.0)
-    room = room / 2 + leaf.error / 4 + 1e-30  # `error` has that much to spare.
-    places = scaling.places(room, leaf.slopes.sensitivity if leaf.slopes else 0)
-    multipliers: Multipliers = (
-        user_weights(game, tree.weights)[1:]
-        if tree.weights
-        else scaling.multipliers(leaf.weights[1:], places)
-    )
-    if not leaf.slopes:
-        return Leaf(multipliers, scaling.decimals(leaf.potential, places), leaf.infeasible)
-    shift, slopes, prices = leaf.slopes.rounded(game, places)
-    potential = scaling.decimals(leaf.potential - shift, places)
-    return Leaf(multipliers, potential, leaf.infeasible, slopes, prices)

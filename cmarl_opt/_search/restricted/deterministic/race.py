@@ -1,55 +1,61 @@
-"""Two trees for one bound, each with its own rule for choosing splits.
+"""Up to three trees for one bound: two of lines, with their own rules for splits, and a priced one.
 
-No test at a node tells which rule suits a game, but their trees soon do. The one whose bound is
-lower after equal work gets most of the further work, and the lower bound is the answer.
+No test at a node tells which suits a game, but the trees themselves soon do. The one whose bound is
+lowest after equal work gets most of the further work, and the lowest bound is the answer.
 """
 
 import math
 from bisect import bisect_left
-from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Floats
-from cmarl_opt._base.budget import Budget, Stop
-from cmarl_opt._base.numbers import ONE, ZERO, Extended
-from cmarl_opt._proof.cost import Ledger
+from cmarl_opt._base.budget import Stop
+from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.parts import UpperBound
 from cmarl_opt._search import log
+from cmarl_opt._search.found import Task
 from cmarl_opt._search.restricted.choices import ChoiceRelaxation
+from cmarl_opt._search.restricted.exact_choices import simple_weights, single_weights
 from cmarl_opt._search.restricted.leaves import Weights, value_bound
 from cmarl_opt._search.restricted.row_game import RowGame
 
 from .arrays import Arrays
 from .kernels import settings
 from .layout import Layout
+from .priced import PricedTree
 from .tree import LineTree
+
+_Runner = LineTree | PricedTree
 
 
 class Race:
     """Bounds the Lagrangian at `weights`, or without them the value of the feasible policies."""
 
-    def __init__(
-        self, game: RowGame, weights: Weights | None, budget: Budget, ledger: Ledger
-    ) -> None:
-        self.game, self.weights, self.budget, self.ledger = game, weights, budget, ledger
+    def __init__(self, game: RowGame, weights: Weights | None, task: Task) -> None:
+        self.game, self.weights, self.budget, self.ledger = game, weights, task.budget, task.ledger
         floats = None if weights is None else np.array(weights, float)
-        self._choices = ChoiceRelaxation(game, floats, budget)
+        self._choices = ChoiceRelaxation(game, floats, self.budget)
         self.first = self._choices.solve()
         """The relaxation in which every point chooses for itself."""
         self._first_bound = self.first.leaf.bound if weights else value_bound(self.first.leaf)
         self.bound: Extended = self._first_bound
         self.stuck: Stop | None = None
         self._suggestion = self.first.suggestion
-        self._history: dict[LineTree, list[tuple[int, float]]] = {}
+        self._waiting = ["conflict", "frontier"]
+        if not self._choices.fixed:  # Without ties there are no conflicts, only limits.
+            self._waiting = (
+                [*self._waiting, "priced"] if task.space.policy_class.tied else ["priced"]
+            )
+        self._history: dict[_Runner, list[tuple[int, float]]] = {}
         """For each tree, its steps and its bound after each turn."""
-        self._cost = ledger.leaf()
-        ledger.enter(self, self._cost)
+        self._cost = self.ledger.leaf()
+        self.ledger.enter(self, self._cost)
 
     @property
     def size(self) -> int:
-        return max(sum(tree.arrays.size for tree in self._history), 1)
+        return max(sum(tree.size for tree in self._history), 1)
 
     def take_suggestion(self) -> Floats | None:
         """Rows that the last turn came upon, once."""
@@ -62,13 +68,13 @@ class Race:
 
     def refine(self, value: Extended, target: Extended) -> None:
         """Give one tree a turn toward `target`. Some policy is known to reach `value`."""
-        tree = self._next(float(value))
-        self.ledger.require_room(tree.forecast.cost * (1 + settings.SPARE_SHARE) - self._cost)
+        tree = self._next(value)
+        self.ledger.require_room(tree.cost * (1 + settings.SPARE_SHARE) - self._cost)
         self._suggestion = tree.refine(value, target)
-        self._history[tree].append((tree.arrays.steps, float(tree.bound)))
+        self._history[tree].append((tree.steps, float(tree.bound)))
         lowest = self._lowest
         self.bound, self.stuck = min(self._first_bound, lowest.bound), tree.stuck
-        self._cost = lowest.forecast.cost
+        self._cost = lowest.cost + self.ledger.leaf()
         self.ledger.enter(self, self._cost)
 
     def proved(self, ceiling: Extended, claim: Extended) -> UpperBound:
@@ -76,46 +82,39 @@ class Race:
         return self._lowest.proved(ceiling, claim)
 
     @property
-    def _lowest(self) -> LineTree:
-        return min(self._history or [self._planted(by_conflict=True)], key=lambda tree: tree.bound)
+    def _lowest(self) -> _Runner:
+        return min(self._history or [self._start_one()], key=lambda tree: tree.bound)
 
-    def _next(self, value: float) -> LineTree:
+    def _next(self, value: Extended) -> _Runner:
         lowest = self._lowest
-        if len(self._history) == 1:
-            if lowest.arrays.steps < settings.STEPS_BEFORE_RACING or lowest.is_nearly_done:
-                return lowest
-            log.note(self.budget, "a second tree starts, which splits at the frontier")
-            return self._planted(by_conflict=False)
-        if lowest.is_nearly_done:
+        is_alone = len(self._history) == 1
+        if lowest.is_nearly_done or (is_alone and lowest.steps < settings.STEPS_BEFORE_RACING):
             return lowest
-        equal_work = min(tree.arrays.steps for tree in self._history)
-        bounds = {
-            tree: turns[bisect_left(turns, (equal_work,))][1]
-            for tree, turns in self._history.items()
-        }
-        ahead, behind = sorted(bounds, key=bounds.__getitem__)
-        is_tie = bounds[behind] - bounds[ahead] < lowest.blur(value) + 1e-9
-        lead = 1 if is_tie else settings.LEADERS_SHARE
-        return ahead if ahead.arrays.steps <= lead * behind.arrays.steps else behind
+        if self._waiting:
+            return self._start_one()
+        equal_work = (min(tree.steps for tree in self._history),)
+        bounds = {t: turns[bisect_left(turns, equal_work)][1] for t, turns in self._history.items()}
+        leading = min(bounds.values()) + lowest.blur(value) + 1e-9
+        return min(
+            bounds, key=lambda t: t.steps / (settings.LEADERS_SHARE if bounds[t] <= leading else 1)
+        )
 
-    def _planted(self, *, by_conflict: bool) -> LineTree:
-        arrays = Arrays(self.game, self._layout, by_conflict=by_conflict)
-        tree = LineTree(arrays, self._line_weights, self._choices, self.ledger)
+    def _start_one(self) -> _Runner:
+        tree: _Runner
+        log.note(self.budget, "a %s tree starts", kind := self._waiting.pop(0))
+        if kind == "priced":
+            tree = PricedTree(self._choices, self.first, self.ledger)
+        else:
+            arrays = Arrays(self.game, self._layout, by_conflict=kind == "conflict")
+            tree = LineTree(arrays, self._line_weights, self._choices, self.ledger)
         self._history[tree] = [(0, math.inf)]
         return tree
 
     @cached_property
     def _line_weights(self) -> list[Weights]:
-        """The reward and each limit alone decide every policy. The root's λ prunes sooner."""
         if self.weights:
             return [self.weights]
-        signals = range(len(self.game.offsets))
-        alone = [tuple(ONE if i == k else ZERO for i in signals) for k in (0, *self.game.missable)]
-        simple = (
-            Fraction(weight).limit_denominator(settings.LINE_DENOMINATOR)
-            for weight in self.first.leaf.weights.tolist()
-        )
-        return list(dict.fromkeys([tuple(simple), *alone]))
+        return list(dict.fromkeys([simple_weights(self.first.leaf), *single_weights(self.game)]))
 
     @cached_property
     def _layout(self) -> Layout:

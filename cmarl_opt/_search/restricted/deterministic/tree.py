@@ -12,7 +12,7 @@ from itertools import count
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Stop
 from cmarl_opt._base.numbers import Extended
-from cmarl_opt._proof.cost import Ledger
+from cmarl_opt._proof.cost import Cost, Ledger
 from cmarl_opt._proof.parts import UpperBound
 from cmarl_opt._search import log
 from cmarl_opt._search.restricted.choices import ChoiceRelaxation
@@ -72,6 +72,18 @@ class LineTree:
         return rows
 
     @property
+    def steps(self) -> int:
+        return self.arrays.steps
+
+    @property
+    def size(self) -> int:
+        return self.arrays.size
+
+    @property
+    def cost(self) -> Cost:
+        return self.forecast.cost
+
+    @property
     def is_nearly_done(self) -> bool:
         """Whether it has met a target, so that at most its last digits are left."""
         return self.arrays.top <= self._cutoff
@@ -103,7 +115,7 @@ class LineTree:
         nodes, box = self.arrays.nodes, self.arrays.allowed(node)
         # A complete leaf's one policy may miss a limit by too little for floating point.
         lines = self.weights if nodes.status[node] == COMPLETE else [self.weights[nodes.line[node]]]
-        leaves = [exact_leaf(self.choices, box, weights, self.budget) for weights in lines]
+        leaves = [exact_leaf(self.choices, box, weights) for weights in lines]
         self._exact[node] = leaf = min(leaves, key=self._bound_of)
         self.forecast.add(leaf)
         heapq.heappush(self._exact_heap, (-self._bound_of(leaf), node))
