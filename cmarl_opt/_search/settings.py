@@ -106,3 +106,63 @@ PLAIN_BITS = 10  # in a state's denominator, as from hundredths; exact work was 
 EXACT_DIVE_STEPS = 6  # Each pins every correlated state, so a dive that succeeds is short.
 FINEST_CORRELATION = Fraction(1, 10**60)  # A leaf this near a product is given up,
 MOST_ABANDONED = 8  # and after so many such leaves the search has stalled.
+
+# Rows that randomise: the size of a box's programme
+
+MOST_SLOPE_TERMS = 2_000_000  # tuples × coordinates at the root; a step holds ten such tables
+MOST_BLOCK_ENTRIES = 20_000_000  # in the blocks of all points together
+MOST_COORDINATES = 150  # with slopes; a block's inverse costs their cube
+TERM_GROWTH = 4  # Splits add corners. A box may have this many times the root's terms,
+FEW_SLOPE_TERMS = 4_000_000  # or this many, and so stays within the checker's limit.
+DENSE_SPEED = 6  # A dense table of moves is quicker until it is this many times the sparse work.
+MOST_FACTORING = 3e7  # operations in an interior-point step; past it, smoothing is quicker
+MOST_REFINEMENTS = 60  # rounds of colour refinement; a team's symmetry shows in far fewer
+ALIKE_GAINS = 1e-13  # Gains this close at random rows are the same function of them.
+
+# Rows that randomise: solving a box
+
+WIDEST_GAP = 0.1  # A wider one is treated as this, since the bound is then far from linear.
+MOST_TIGHTENINGS = 8  # rounds of policy iteration; it starts near its end
+INTERIOR_STEPS = 40  # Most boxes take two to six.
+UNCERTAIN_SHARE = 0.7  # A box is cut once further steps could close only this much of its gap.
+TO_BOUNDARY = 0.98  # of the longest step, so that no slack reaches 0
+ASTRAY, EXHAUSTED = 1e14, 1e-16  # growth of y and fall of the gap at which doubles give out
+FACTOR_REGULARISATION = 1e-13  # of the diagonal; the system is singular where actions are alike
+BLOCK_REGULARISATION = 1e-10  # likewise, and larger, as a block need only be rough
+VARIANCE_WEIGHT = 3.0  # A smooth change of the potential weighs more than a block can tell.
+ROUGH_SOLVE, FINE_SOLVE = 1e-2, 1e-6  # accuracy of sparse solves: for the metric, and for values
+TEMPERATURE = 0.3  # of the gap; a lower one is nearer the true bound, but takes shorter steps
+ROW_TEMPERATURE = 0.4  # of that, over the square root of the rows, whose errors add up
+START_TEMPERATURE = 0.15  # of that, times the total discount: the start is met only once
+COOLING, MOST_COOLINGS = 3.0, 4  # where the gap has shrunk, or the parent is not yet beaten
+HEAVY_TAILS = 0.2  # share of the curvature that is kept for what is now unlikely
+LEAST_VISITS = 0.1  # of the mean, added to each point's, since a step may lead there
+SOFT_RESIDUAL = 0.3  # of the temperature; a step's own error is no smaller
+LEAST_DESCENT = 0.045  # of the gap in three steps; below it a split gains more
+DESCENT_STEPS = 40  # at one temperature; most boxes take five to fifteen
+STEPS_PER_METRIC = 15  # Making it costs about three steps, and L-BFGS adapts meanwhile.
+REMEMBERED_STEPS = 20  # by L-BFGS
+
+# Rows that randomise: the tree
+
+CUT_LEAN = 0.8  # of the way from a range's middle, which balances, to the relaxation's mean
+WIDE_CUT_LEAN = 0.5  # in a range that is nearly whole, where that mean says less
+LARGE_MULTIPLIER = 10.0  # Signals are near 1, so past this a box may well be infeasible.
+NARROWEST_CUT = 2.0**-36  # Cuts within such a range would be too fine for sums to stay exact.
+ERRORS_APART = 100  # A bound within so many rounding errors of a value cannot be told from it.
+SIMPLE_MULTIPLIER = 10**5  # the largest denominator that is tried for an exact root
+VAIN_SPLITS = 60  # of narrow ranges, and more than the tree had nodes, show that it has stalled,
+REAL_GAIN = 0.05  # unless its gap has fallen by this share.
+REAL_GAIN = 0.05  # unless its gap has fallen by this share.
+NARROW_RANGE = 2.0**-13  # Its square, the relaxation's own error, is near the solver's.
+
+# Local search in a class
+
+RANDOM_STARTS = 3  # at most; the tree's suggestions find the rest
+FIRST_WAIT, LONGEST_WAIT = 12, 50  # suggestions between climbs, to keep those a small share
+MOST_QUADRATIC_VARIABLES = 100  # SLSQP is dense, and past this mirror ascent is quicker.
+NEGLIGIBLE_PROBABILITY = 1e-10  # A climb leaves such a remnant where it means 0.
+UNIFORM_SHARE = 0.1  # mixed into the start of mirror ascent, in which a 0 would never grow
+MIRROR_STEPS = 150  # Most of the gain comes in the first twenty.
+LEAST_MIRROR_GAIN = 1e-5  # of the value, in eight steps
+MOST_MULTIPLIER = 1e4  # Where the limits cannot be met, the multipliers would grow without end.

@@ -53,9 +53,8 @@ def certify_dual(task: Task) -> tuple[Proof, Stop | None]:
     """
     job = _Job(task)
     dual = job.search([task.space.game.joint_count])
-    reason = job.run(dual, job.share(settings.DUAL_SHARE)) or job.close(
-        dual, job.exact_work(dual)[0]
-    )
+    reason = job.run(dual, job.share(settings.DUAL_SHARE))
+    reason = reason or job.close(dual, job.exact_work(dual)[0])
     return _proof(dual, task.tolerance.width(*dual.ends())), reason
 
 

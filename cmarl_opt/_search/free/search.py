@@ -100,15 +100,12 @@ class Search:
         """Go on until no leaf's bound is more than `width` above the incumbent's value."""
         tolerance_is_for = None
         while leaf := self.tree.best:
-            if tolerance_is_for != (
-                now := (self.incumbent.proposed_value, self.tree.size.bit_length())
-            ):
+            now = self.incumbent.proposed_value, self.tree.size.bit_length()
+            if tolerance_is_for != now:
                 tolerance_is_for = now
                 self._set_tolerance(width)
             self._confirm_proposals_that_settle(leaf)
-            if self._is_settled(leaf.bound):
-                break
-            if len(self.tree.abandoned) >= settings.MOST_ABANDONED:
+            if self._is_settled(leaf.bound) or len(self.tree.abandoned) >= settings.MOST_ABANDONED:
                 break
             self.task.report(self.tree.size, self.ends)
             self.steps[self._step(leaf)] += 1
@@ -207,10 +204,8 @@ class Search:
         if self._local_search_is_due(leaf):
             return self._search_locally()
         step = Step.UNDECIDED
-        if (
-            self.floats.diving_work - self.aimed_work
-            <= settings.DIVING_SHARE * self.floats.branching_work
-        ):
+        earned = settings.DIVING_SHARE * self.floats.branching_work
+        if self.floats.diving_work - self.aimed_work <= earned:
             step = self._dive(work)
         elif self._aimed_dive_is_due(leaf):
             step = self._aimed_dive(leaf, work)
@@ -236,11 +231,9 @@ class Search:
         if below.bound < leaf.bound - settings.RESOLUTION:  # Its last solve was cut off too soon.
             self.tree.replace_best(below)
             return Step.BOUND_LOWERED
-        if (
-            split.below.solution.status == UNFINISHED
-            and work.resumptions < settings.MOST_RESUMPTIONS
-        ):
-            work.basis, work.resumptions = split.below.solution.basis, work.resumptions + 1
+        solution = split.below.solution
+        if solution.status == UNFINISHED and work.resumptions < settings.MOST_RESUMPTIONS:
+            work.basis, work.resumptions = solution.basis, work.resumptions + 1
             return Step.RESUMED
         return Step.UNDECIDED
 
@@ -311,10 +304,8 @@ class Search:
         if not correlation or self._is_settled(leaf.bound):
             return Step.BETTER_POLICY
         # A leaf that is this near to a product and still open seems to hold no rational optimum.
-        if correlation < (
-            min(self.tolerance, Fraction(settings.RESOLUTION)) / 10**20
-            or settings.FINEST_CORRELATION
-        ):
+        finest = min(self.tolerance, Fraction(settings.RESOLUTION)) / 10**20
+        if correlation < (finest or settings.FINEST_CORRELATION):
             self.tree.abandon_best()
             return Step.ABANDONED
         best = self.incumbent.best
