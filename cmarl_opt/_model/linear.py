@@ -20,6 +20,7 @@ FULL_ACCURACY = 4e-16
 
 _SWEEPS_PER_TEST = 8
 _FEW_SWEEPS = 150
+_MOST_LEAPS = 3
 _FACTORING_SPEED = 5.0
 """How much less an operation costs in a factorisation than in a sweep."""
 
@@ -81,7 +82,7 @@ class ChainSolver:
         step = self.discount * (self.chain.T if transposed else self.chain)
         x = right_side.copy() if guess is None else guess
         sweep_work = 5000.0 + step.nnz * right_side.size / len(right_side)
-        last, sweeps = math.inf, 0
+        last, sweeps, leaps = math.inf, 0, 0
         while True:
             # The slowest part of the error is known: a constant, or for visits, their total.
             residual = right_side + step @ x - x
@@ -98,6 +99,8 @@ class ChainSolver:
             if expected > _FEW_SWEEPS and expected * sweep_work > self.factoring_work:
                 return None
             last = change
+            if expected - sweeps > _FEW_SWEEPS and leaps < _MOST_LEAPS:
+                x, last, leaps = x + _leap(step, right_side + step @ x - x), math.inf, leaps + 1
 
     def _factored(self) -> Any:
         from scipy import sparse
@@ -111,6 +114,27 @@ class ChainSolver:
         return splu(
             system, order, diag_pivot_thresh=0, relax=1, panel_size=1 + 9 * (not self.staged)
         )
+
+
+def _leap(step: Any, residual: Floats) -> Floats:
+    """Roughly (I − step)⁻¹ residual by BiCGSTAB, and 0 in any column where that fails.
+
+    On a chain that mixes slowly it often needs a tenth of the sweeps, but nothing assures that.
+    """
+    from scipy import sparse
+    from scipy.sparse.linalg import bicgstab
+
+    system = sparse.csr_array(sparse.eye_array(step.shape[0]) - step)
+    leaps = np.zeros(residual.shape)
+    for leap, column in zip(np.atleast_2d(leaps.T), np.atleast_2d(residual.T), strict=True):
+        if size := np.abs(column).max():
+            with np.errstate(all="ignore"):
+                found = (
+                    size * bicgstab(system, column / size, rtol=1e-7, maxiter=_FEW_SWEEPS * 4)[0]
+                )
+            if np.abs(system @ found - column).max() < size:
+                leap[:] = found
+    return leaps
 
 
 def solved(matrix: Floats, right_side: Floats) -> Floats:
