@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from cmarl_opt._base.arrays import Floats
-from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.arrays import Floats, Ints
+from cmarl_opt._base.budget import Budget, Stopped
+from cmarl_opt._search import settings
 
-from .row_game import RowGame
-
-_MOST_QUADRATIC_VARIABLES = 100
-_ROUNDS = 12
-_ZERO = 1e-10
+from .mirror import Evaluate, mirror_ascent
+from .row_game import Derivatives, RowGame
 
 
 def ascend(
@@ -21,27 +19,52 @@ def ascend(
 ) -> tuple[Floats, Floats]:
     """A local maximum from `rows`, and the weights of the Lagrangian that is stationary there.
 
-    With `weights` it maximises that Lagrangian, and without, the value within the limits.
+    With `weights` it maximises that Lagrangian, and without, the value within the limits. The rows
+    that are tried do not depend on the time left, and the best of them is the answer.
     """
-    constraints = game.missable[: len(game.missable) * (weights is None)]
-    weights = np.eye(len(game.offsets))[0] if weights is None else weights.copy()
+    limits = game.missable[: len(game.missable) * (weights is None)]
+    weights = np.eye(len(game.offsets))[0] if weights is None else weights
     if not game.freedom:
         return rows, weights
-    method = _sequential_quadratic if game.freedom <= _MOST_QUADRATIC_VARIABLES else _augmented
-    rows, weights[constraints] = method(game, rows, weights.copy(), constraints, budget)
-    return game.normalised(np.where(rows > _ZERO, rows, 0.0)), np.maximum(weights, 0.0)
+    trail, stationary = _Trail(game, rows, weights, limits, budget), weights.copy()
+    is_small = game.freedom <= settings.MOST_QUADRATIC_VARIABLES
+    method = _sequential_quadratic if is_small else mirror_ascent
+    try:
+        last, stationary[limits] = method(game, rows, weights, limits, trail.evaluate)
+    except Stopped:
+        return trail.best, weights
+    rows = game.normalised(np.where(last > settings.NEGLIGIBLE_PROBABILITY, last, 0.0))
+    return trail.best if trail.beats(rows) else rows, np.maximum(stationary, 0.0)
 
 
-def _stopper(budget: Budget) -> Any:
-    def stop_when_over(_: object) -> None:
-        if budget.over:
-            raise StopIteration
+class _Trail:
+    """Evaluates rows, and remembers the best that are within the limits."""
 
-    return stop_when_over
+    def __init__(
+        self, game: RowGame, start: Floats, weights: Floats, limits: Ints, budget: Budget
+    ) -> None:
+        self.game, self.weights, self.limits, self.budget = game, weights, limits, budget
+        self.best, self._value = start, -np.inf
+
+    def evaluate(self, rows: Floats) -> Derivatives:
+        """Raises `Stopped` once the budget is over, which ends any optimiser."""
+        self.budget.spend()
+        derivatives = self.game.derivatives(rows)
+        gains, value = derivatives.gains, float(self.weights @ derivatives.gains)
+        if value > self._value and gains[self.limits].min(initial=0) >= 0:
+            self.best, self._value = self.game.normalised(rows), value
+        return derivatives
+
+    def beats(self, rows: Floats) -> bool:
+        """Whether `best` is better, by more than it takes to put these rows on a limit."""
+        gains = self.game.gains(rows)
+        is_near = gains[self.limits].min(initial=0) > -settings.NEARLY_FEASIBLE
+        to_beat = self.weights @ gains + settings.ROUNDING_LOSS if is_near else -np.inf
+        return bool(self._value > to_beat)
 
 
 def _sequential_quadratic(
-    game: RowGame, start: Floats, weights: Floats, constraints: Any, budget: Budget
+    game: RowGame, start: Floats, weights: Floats, limits: Ints, evaluate: Evaluate
 ) -> tuple[Floats, Floats]:
     """SLSQP. Each row's likeliest action takes what the others leave."""
     every, rest = np.arange(len(start)), start.argmax(axis=1)
@@ -58,7 +81,7 @@ def _sequential_quadratic(
 
     @lru_cache(maxsize=1)
     def evaluated(key: bytes) -> tuple[Floats, Floats]:
-        gains, gradients = game.gradients(rows_at(np.frombuffer(key)))
+        gains, gradients, _ = evaluate(rows_at(np.frombuffer(key)))
         return gains, gradients[:, free] - gradients[:, owners, rest[owners]]
 
     # SLSQP starts from the identity as its Hessian, so the objective's scale sets its first step.
@@ -72,10 +95,10 @@ def _sequential_quadratic(
     def gradient(x: Any) -> Any:
         return scale * weights @ evaluated(x.tobytes())[1]
 
-    limits: Any = {
+    inequalities: Any = {
         "type": "ineq",
-        "fun": lambda x: np.concatenate([evaluated(x.tobytes())[0][constraints], 1 - sums @ x]),
-        "jac": lambda x: np.concatenate([evaluated(x.tobytes())[1][constraints], -sums]),
+        "fun": lambda x: np.concatenate([evaluated(x.tobytes())[0][limits], 1 - sums @ x]),
+        "jac": lambda x: np.concatenate([evaluated(x.tobytes())[1][limits], -sums]),
     }
     options: Any = {"ftol": 1e-12, "maxiter": 60}
     result = minimize(
@@ -84,56 +107,10 @@ def _sequential_quadratic(
         jac=gradient,
         method="SLSQP",
         bounds=[(0.0, 1.0)] * len(owners),
-        constraints=[limits] if len(constraints) + len(sums) else [],
-        callback=_stopper(budget),
+        constraints=[inequalities] if len(limits) + len(sums) else [],
         options=options,
     )
-    return rows_at(result.x), np.nan_to_num(result["multipliers"][: len(constraints)] / -scale)
-
-
-def _augmented(
-    game: RowGame, start: Floats, weights: Floats, constraints: Any, budget: Budget
-) -> tuple[Floats, Floats]:
-    """An augmented Lagrangian by L-BFGS-B. The rows are in proportion to its variables."""
-    multipliers, penalty = np.zeros(len(constraints)), 10.0
-
-    def rows_at(x: Floats) -> tuple[Floats, Floats]:
-        masses = np.zeros(start.shape)
-        masses[game.available] = x + 1e-300
-        totals = masses.sum(axis=1, keepdims=True)
-        return masses / totals, np.maximum(totals, 1e-6)
-
-    def loss(x: Floats) -> tuple[float, Floats]:
-        rows, totals = rows_at(x)
-        gains, gradients = game.gradients(rows)
-        pull = np.maximum(multipliers - penalty * gains[constraints], 0.0)
-        ascent = np.tensordot(weights, gradients, 1) + np.tensordot(pull, gradients[constraints], 1)
-        ascent = (ascent - (ascent * rows).sum(axis=1, keepdims=True)) / totals
-        return len(rows) * (pull @ pull / (2 * penalty) - weights @ gains), -len(rows) * ascent[
-            game.available
-        ]
-
-    rows, missed = start, np.inf
-    for _ in range(_ROUNDS):
-        result = minimize(
-            loss,
-            rows[game.available],
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(0, 1)] * np.count_nonzero(game.available),
-            callback=_stopper(budget),
-            options={"ftol": 1e-13, "gtol": 1e-9, "maxiter": 100},
-        )
-        rows = rows_at(result.x)[0]
-        slacks = game.gains(rows)[constraints]
-        change = np.maximum(multipliers - penalty * slacks, 0.0) - multipliers
-        multipliers += change
-        before, missed = missed, np.abs(change).max(initial=0) / penalty
-        if missed < _ZERO or budget.over:
-            break
-        penalty *= 1 if missed < before / 4 else 5
-    # The method nears the limits from outside, and may have been cut short.
-    return (within_limits(game, rows, _ZERO) if len(constraints) else rows), multipliers
+    return rows_at(result.x), np.nan_to_num(result["multipliers"][: len(limits)] / -scale)
 
 
 def within_limits(game: RowGame, rows: Floats, margin: float) -> Floats:
@@ -143,7 +120,7 @@ def within_limits(game: RowGame, rows: Floats, margin: float) -> Floats:
     """
     held = np.zeros(len(game.missable), bool)
     for _ in range(8):
-        gains, gradients = game.gradients(rows)
+        gains, gradients, _ = game.derivatives(rows)
         slacks, freedom = gains[game.missable], rows * (1 - rows)
         if not (slacks < margin / 2).any() or not freedom.any() or not np.isfinite(gains).all():
             break

@@ -6,14 +6,11 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._search import settings
 from cmarl_opt._search.notary import Candidate
 
 from .row_game import RowGame
 from .switching import switch
-
-_SHARE_OF_TIME = 0.5
-_MOST_STARTS = 3
-_FIRST_WAIT, _LONGEST_WAIT = 12, 50
 
 
 class Climber:
@@ -28,19 +25,20 @@ class Climber:
 
     def climb(self, rows: Floats, weights: Floats | None = None) -> Candidate:
         """Toward a local maximum of the Lagrangian at `weights`, or of the constrained value."""
-        budget = self.budget.part(_SHARE_OF_TIME)
-        if budget.over:
+        if self.budget.over:
             return self.candidate(rows)
         if self.game.deterministic:
-            return self.candidate(switch(self.game, rows, weights, budget))
+            return self.candidate(switch(self.game, rows, weights, self.budget))
         from .ascent import ascend  # Deterministic classes need not wait for SciPy's optimisers.
 
-        rows, self.stationary_weights = ascend(self.game, rows, weights, budget)
+        rows, self.stationary_weights = ascend(self.game, rows, weights, self.budget)
         return self.candidate(rows)
 
     def random_starts(self) -> Iterator[Floats]:
         """A few; none where the tree finds the best rows sooner than climbing would."""
-        return (self.random_rows() for _ in range(min(self.game.freedom // 3, _MOST_STARTS)))
+        return (
+            self.random_rows() for _ in range(min(self.game.freedom // 3, settings.RANDOM_STARTS))
+        )
 
     def random_rows(self) -> Floats:
         draws = self._random.exponential(size=self.game.available.shape)
@@ -51,11 +49,11 @@ class Backoff:
     """Says yes ever more seldom, so that climbing stays a small share."""
 
     def __init__(self) -> None:
-        self._asked, self._due = 0, _FIRST_WAIT
+        self._asked, self._due = 0, settings.FIRST_WAIT
 
     def due(self) -> bool:
         self._asked += 1
         if self._asked < self._due:
             return False
-        self._due += min(self._asked, _LONGEST_WAIT)
+        self._due += min(self._asked, settings.LONGEST_WAIT)
         return True

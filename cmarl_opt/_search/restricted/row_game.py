@@ -4,15 +4,26 @@ A policy's *gains* are its value and then the slack of each constraint, all scal
 So its Lagrangian at `weights` = (w, λ_1 … λ_K) is weights · gains.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Floats, Ints
 from cmarl_opt._model.policy_class import PolicySpace
+from cmarl_opt._search import settings
 from cmarl_opt._search.scaling import EPSILON, Scaling
+
+from .merging import Merged, merged
+
+
+class Derivatives(NamedTuple):
+    gains: Floats
+    gradients: Floats
+    """[k, row, action], up to a constant in each row"""
+    visits: Floats
+    """[row]: how often it is played in a step"""
 
 
 class RowGame:
@@ -20,7 +31,7 @@ class RowGame:
 
     def __init__(self, space: PolicySpace) -> None:
         self.space, self.scaling = space, Scaling(space)
-        self.view = view = self.scaling.view
+        self.view = self.scaling.view
         self.deterministic = space.policy_class.deterministic
         played = space.rows[:, space.points]
         self.class_rows, first_places, numbers = np.unique(played, True, True)
@@ -35,8 +46,9 @@ class RowGame:
         self.per_step = self.scaling.per_step
         self.offsets = np.concatenate([[0.0], self.scaling.step_limits])
         """Values per step, less these, are gains."""
-        least = view.signals[1:, view.available].min(axis=1, initial=np.inf)
-        self.missable: Ints = 1 + np.flatnonzero(self.scaling.step_limits > least)
+        self.missable: Ints = 1 + np.flatnonzero(
+            [self._can_miss(k) for k in range(1, len(self.offsets))]
+        )
         """The k of the constraints that some policy might miss."""
 
     def tables(self, rows: Any) -> list[Any]:
@@ -65,8 +77,7 @@ class RowGame:
     def gains(self, rows: Floats) -> Floats:
         return np.asarray(self.per_step * self.view.values(self.tables(rows)) - self.offsets)
 
-    def gradients(self, rows: Floats) -> tuple[Floats, Floats]:
-        """The gains, and their derivatives [k, row, action] up to a constant in each row."""
+    def derivatives(self, rows: Floats) -> Derivatives:
         view, tables = self.view, self.tables(rows)
         joint = view.joint(tables)
         solver = view.chain_solver(joint)
@@ -87,11 +98,48 @@ class RowGame:
         places = (np.arange(signals)[:, None] * rows.size + self._places).ravel()
         sums = np.bincount(places, own.ravel(), signals * rows.size)
         gains = self.per_step * (values @ view.initial) - self.offsets
-        return gains, np.asarray(sums, float).reshape(signals, *rows.shape)
+        by_row = np.bincount(self.rows.ravel(), np.tile(visits, len(tables))).astype(float)
+        return Derivatives(gains, np.reshape(sums, (signals, *rows.shape)), by_row)
+
+    @cached_property
+    def alike_signals(self) -> list[list[int]]:
+        """[k]: the signals whose gain is k's under every policy, as with one budget per agent.
+
+        Gains are rational functions of the rows, so those that agree at random rows always do.
+        """
+        alike = [[k] for k in range(len(self.offsets))]
+        if self.space.policy_class.shared and len(ks := self.missable) > 1:
+            draws = np.random.default_rng(0).uniform(0.5, 1.5, self.available.shape)
+            gains, offsets = self.gains(self.normalised(draws))[ks], self.offsets[ks]
+            noise = settings.ALIKE_GAINS
+            for k, gain, offset in zip(ks.tolist(), gains, offsets, strict=True):
+                same = (offsets == offset) & (np.abs(gains - gain) <= noise * abs(gain + offset))
+                alike[k] = sorted({k, *ks[same].tolist()})
+            if any(alike[other] != own for own in alike for other in own):
+                return [[k] for k in range(len(alike))]
+        return alike
+
+    def evened(self, weights: Sequence[Any]) -> list[Any]:
+        """Weights with the same Lagrangian, which are equal for signals that are alike."""
+        return [sum(weights[k] for k in alike) / len(alike) for alike in self.alike_signals]
+
+    @cached_property
+    def merged(self) -> Merged:
+        return merged(self.view, self.rows, self.alike_signals)
 
     def rounding_error(self, size: Floats | float) -> Any:
         """A bound on the error of a sum, as in a leaf's bound, whose terms add up to `size`."""
         return 2 * EPSILON * self._longest_sum * size
+
+    def _can_miss(self, k: int) -> bool:
+        """Whether some step gives less than the limit's share. A near tie is decided exactly."""
+        view, game = self.view, self.space.game
+        if abs(shortfall := self.offsets[k] - view.signals[k, view.available].min()) > 1e-12:
+            return bool(shortfall > 0)
+        cells = game.cells_at(self.space.points)[view.available.ravel()]
+        return game.floors[k - 1] > game.total_discount * min(
+            game.signal_tables[k].take(cells).values
+        )
 
     @cached_property
     def _places(self) -> Ints:

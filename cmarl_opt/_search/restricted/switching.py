@@ -24,14 +24,14 @@ def switch(game: RowGame, rows: Floats, weights: Floats | None, budget: Budget) 
             return np.tensordot(weights, gains, 1)
         return np.asarray(gains[0] + _PENALTY * np.minimum(gains[1:], 0).sum(axis=0))
 
-    gains, gradients = game.gradients(rows)
+    gains, gradients, _ = game.derivatives(rows)
     for _ in range(_MOST_MOVES):
         changes = gradients - (gradients * rows).sum(axis=2, keepdims=True)
         promises = merit(gains[:, None, None] + changes) - merit(gains)
         for trial in _trials(game, rows, np.where(game.available, promises, 0.0)):
             if budget.over:
                 return rows
-            trial_gains, trial_gradients = game.gradients(trial)
+            trial_gains, trial_gradients, _ = game.derivatives(trial)
             if merit(trial_gains) > merit(gains) + 1e-13:
                 rows, gains, gradients = trial, trial_gains, trial_gradients
                 break
