@@ -237,25 +237,6 @@ def test_a_search_with_no_time_still_gives_proved_bounds_and_says_what_would_hel
     assert cmarl_opt.verify("c.json", game=game).optimum.upper >= Fraction("4.6795811")
 
 
-def test_a_class_too_large_for_slopes_ends_with_a_feasible_policy_and_proved_bounds():
-    # A ring walked blindly. Stopping pays on even squares, and moving on odd ones.
-    size = 1300
-    game = cmarl_opt.from_functions(
-        states=range(size),
-        actions={"walker": ["move", "stop"]},
-        transition=lambda s, a: {(s + (a == ("move",))) % size: 1},
-        reward=lambda s, a: (s % 2 == 0) == (a == ("stop",)),
-        discount=0.5,
-        initial={1: 1},
-        observations={"walker": lambda _: "dark"},
-    )
-    result = solve(game, policies="local")
-    assert (result.status, result.policy is None) == ("stopped", False)
-    assert "too large" in result.reason
-    assert result.optimum.lower >= 4 / 3 - 1e-6  # what always moving earns
-    assert result.optimum.upper >= result.optimum.lower
-
-
 def test_a_start_is_never_made_worse():
     game, policy = CLASSES / "example1.json", [[["3/4", "1/4"]]] * 2
     result = solve(game, policies="shared", start=policy, time_limit=0)

@@ -154,6 +154,7 @@ SIMPLE_MULTIPLIER = 10**5  # the largest denominator that is tried for an exact 
 VAIN_SPLITS = 60  # of narrow ranges, and more than the tree had nodes, show that it has stalled,
 REAL_GAIN = 0.05  # unless its gap has fallen by this share.
 REAL_GAIN = 0.05  # unless its gap has fallen by this share.
+REAL_GAIN = 0.05  # unless its gap has fallen by this share.
 NARROW_RANGE = 2.0**-13  # Its square, the relaxation's own error, is near the solver's.
 
 # Local search in a class

@@ -126,6 +126,7 @@ class DualSearch:
         return [summit for summit in summits if weights @ summit.gains > above]
 
     def _rounded(self, weights: Any) -> Weights:
+        weights = self.game.evened(weights)
         if self.pool.exact:
             return tuple(weights)
-        return tuple(Fraction(f"{weight:.{_DIGITS}e}") for weight in weights.tolist())
+        return tuple(Fraction(f"{weight:.{_DIGITS}e}") for weight in weights)

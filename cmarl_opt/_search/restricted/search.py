@@ -139,8 +139,8 @@ class ClassSearch:
 
     def _why_stuck(self) -> Stop:
         reasons = {tree.stuck for tree in self._trees}
-        if Stop.TOO_LARGE in reasons:
-            return Stop.TOO_LARGE
+        if Stop.PROOF_SIZE in reasons:
+            return Stop.PROOF_SIZE
         return Stop.BOUNDS_APART if self.incumbent.best else Stop.NO_RATIONAL_POLICY
 
     @property

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from cmarl_opt._base.budget import Budget, Stop
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.cost import Ledger
 from cmarl_opt._proof.parts import Split
+from cmarl_opt._search import log, settings
 from cmarl_opt._search.tree import Node, Tree
 
 from .choices import ChoiceRelaxation
@@ -21,11 +22,7 @@ from .leaves import Cut, Relaxed, RowBox, RowLeaf, Weights, value_bound
 from .row_game import RowGame
 
 if TYPE_CHECKING:
-    from .slopes import SlopeRelaxation
-
-_RESOLUTION = 100
-"""A bound within this many rounding errors of a value cannot be told from it in floating point."""
-_SIMPLE = 10**5
+    from .slopes.relaxation import SlopeRelaxation
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +35,13 @@ class _Tip:
     """Whether the relaxation was solved far enough to say where to cut."""
     suggested: bool = False
     sharpened: bool = False
+
+
+class _Gain(NamedTuple):
+    """A tree at a time when its gap had fallen."""
+
+    gap: float
+    size: int
 
 
 RowNode = Node[RowLeaf, _Tip]
@@ -56,6 +60,8 @@ class RowTree(Tree[RowLeaf, _Tip]):
         self.first = self._choices.solve()
         """The relaxation in which every point chooses for itself."""
         self.stuck: Stop | None = None
+        self._last_gain, self._vain_splits = _Gain(math.inf, 0), 0
+        """The splits of narrow ranges since then are in vain."""
         tip = _Tip(box, self.first, solved=False)
         super().__init__(self._node(self.first.leaf, tip), ledger)
 
@@ -67,7 +73,10 @@ class RowTree(Tree[RowLeaf, _Tip]):
 
     def too_near(self, value: Extended) -> bool:
         """Whether floating point cannot tell the bound from `value`."""
-        return float(self.bound) - float(value) <= _RESOLUTION * self._top[1].relaxed.leaf.error
+        return (
+            float(self.bound) - float(value)
+            <= settings.ERRORS_APART * self._top[1].relaxed.leaf.error
+        )
 
     def refine(self, value: Extended, target: Extended) -> None:
         """Work on the best tip, toward `target`. Some policy is known to reach `value`."""
@@ -77,39 +86,54 @@ class RowTree(Tree[RowLeaf, _Tip]):
         if too_near and node is self.root and not tip.sharpened:
             self._sharpen(node, tip)
         elif too_near:
-            self.stuck = Stop.BOUNDS_APART
+            self._give_up(Stop.BOUNDS_APART, "floating point cannot tell its bound from the value")
         elif not tip.solved:
             self._solve_again(tip, cutoff)
-        elif cut is None:
-            too_large = not self._slopes.layout.fits
-            self.stuck = Stop.TOO_LARGE if too_large else Stop.BOUNDS_APART
+        elif cut is None or self._vain_splits > max(settings.VAIN_SPLITS, self._last_gain.size):
+            self._give_up(Stop.BOUNDS_APART, "its boxes are narrow, and cuts gain little")
         else:
+            self._count_split(tip.box, cut, float(self.bound) - float(value))
             self._split(tip, cut, cutoff)
+
+    def _count_split(self, box: RowBox, cut: Cut, gap: float) -> None:
+        if gap < (1 - settings.REAL_GAIN) * self._last_gain.gap:
+            self._last_gain, self._vain_splits = _Gain(gap, self.size), 0
+        self._vain_splits += bool((box.hi - box.lo)[cut.row, cut.action] < settings.NARROW_RANGE)
 
     def _split(self, tip: _Tip, cut: Cut, cutoff: float) -> None:
         agent, point = self.game.first_uses[cut.row].tolist()
-        halves = [self._solved(box, cutoff) for box in tip.box.halves(cut)]
-        self.split_best(Split(point, agent, cut.action, cut.at), *halves)
+        first, second = (self._solved(box, cutoff) for box in tip.box.halves(cut))
+        if first and second:
+            self.split_best(Split(point, agent, cut.action, cut.at), first, second)
 
     def _solve_again(self, tip: _Tip, cutoff: float) -> None:
-        again = self._solved(tip.box, cutoff)
-        assert again.work
-        again.work.sharpened = tip.sharpened
-        self.replace_best(again)
+        if again := self._solved(tip.box, cutoff):
+            assert again.work
+            again.work.sharpened = tip.sharpened
+            self.replace_best(again)
 
-    def _solved(self, box: RowBox, cutoff: float) -> RowNode:
-        """A node for a box within the best tip's."""
+    def _solved(self, box: RowBox, cutoff: float) -> RowNode | None:
+        """A node for a box within the best tip's, unless that is too large."""
         parent, tip = self._top
-        relaxed = self._slopes.solve(box, tip.relaxed.leaf, cutoff)
+        if (relaxed := self._slopes.solve(box, tip.relaxed.leaf, cutoff)) is None:
+            self._give_up(Stop.PROOF_SIZE, "a box has too many corners")
+            return None
         bound = self._bound_of(relaxed.leaf)
-        work = _Tip(box, relaxed, solved=bound > cutoff)
-        if work.solved and not bound < parent.bound - 2 * relaxed.leaf.error:
+        if bound > cutoff and not bound < parent.bound - 2 * relaxed.leaf.error:
+            work = _Tip(box, relaxed, solved=True)
             return Node(parent.bound, parent.duals, parent.cost, work)  # The plateau goes on.
-        return self._node(relaxed.leaf, work)
+        return self._node(relaxed.leaf, _Tip(box, relaxed, solved=bound > cutoff))
+
+    def _give_up(self, reason: Stop, why: str) -> None:
+        self.stuck = reason
+        log.note(self.budget, "a tree ends at %d nodes: %s", self.size, why)
 
     def _sharpen(self, node: RowNode, tip: _Tip) -> None:
         """Try for a better bound in rationals."""
-        simple = (Fraction(w).limit_denominator(_SIMPLE) for w in tip.relaxed.leaf.weights.tolist())
+        simple = (
+            Fraction(w).limit_denominator(settings.SIMPLE_MULTIPLIER)
+            for w in tip.relaxed.leaf.weights.tolist()
+        )
         leaf = exact_leaf(self._choices, tip.box.hi > 0, self.weights or tuple(simple), self.budget)
         tip.sharpened = True
         if self._bound_of(leaf) < node.bound:
@@ -130,14 +154,20 @@ class RowTree(Tree[RowLeaf, _Tip]):
 
     @cached_property
     def _slopes(self) -> "SlopeRelaxation":
-        from .slopes import SlopeRelaxation  # A root that closes need not wait for SciPy.
+        from .slopes.relaxation import (
+            SlopeRelaxation,  # A root that closes need not wait for SciPy.
+        )
 
-        return SlopeRelaxation(self.game, self._float_weights, self.budget)
+        relaxation = SlopeRelaxation(self.game, self._float_weights, self.budget)
+        game, layout = self.game, relaxation.layout
+        sizes = len(layout.sloped), game.freedom, layout.rows.shape[1], game.rows.shape[1]
+        log.note(self.budget, "slopes for %d of %d free probabilities, at %d of %d points", *sizes)
+        return relaxation
 
 
 def raised(value: Extended, width: float) -> Extended:
     """value + width. A width that is not lost in rounding gives a float, which compares quickly."""
     rounded = float(value)
-    if math.isinf(rounded) or width > _RESOLUTION * math.ulp(rounded):
+    if math.isinf(rounded) or width > settings.ERRORS_APART * math.ulp(rounded):
         return rounded + width
     return Fraction(value) + Fraction(width)

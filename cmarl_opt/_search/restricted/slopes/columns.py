@@ -1,0 +1,228 @@
+"""Write a box as the linear programme of `programme.py`, and read its variables back as a leaf.
+
+Each row has a *coordinate* for every available action but the last. How a row is held together
+depends on where it is played:
+
+- at several points: by slopes and prices, for as many rows as a leaf has room for;
+- by several agents at one point: by prices that sum to 0, which make their marginals agree;
+- once: by nothing, since its corners already span all that it can do.
+
+Coordinates are measured from the middle of their box, which keeps the programme well conditioned.
+Points and agents here are those of the merged game, but a leaf is one of the whole game.
+"""
+
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from cmarl_opt._base.arrays import Flags, Floats, Ints, spans
+from cmarl_opt._search import settings
+from cmarl_opt._search.restricted.leaves import FloatLeaf, RowBox, Slopes
+from cmarl_opt._search.restricted.merging import unmerged
+from cmarl_opt._search.restricted.row_game import RowGame
+
+from .flows import DenseFlows, Flows, SparseFlows
+from .programme import Pattern, Programme
+from .tuples import Corners, Tuples
+
+
+class Columns(NamedTuple):
+    programme: Programme
+    corners: Corners
+    sizes: Floats  # [k, tuple]: the magnitude of each signal
+
+
+class _Prices(NamedTuple):
+    """[slot, point] each. A slot that is not `used` has no effect."""
+
+    used: Ints
+    agents: Ints
+    actions: Ints
+    targets: Ints
+    offset_by: Ints
+    """The agent whose own price takes this one back, or −1 if the row has slopes."""
+
+
+class _Shape(NamedTuple):
+    """A pattern, and flat positions in the corners' [corner, action], which end in a 0."""
+
+    pattern: Pattern
+    priced: Ints  # [2, slot, tuple]: what a price is paid on, and what it is taken back on
+    corners: Ints  # as `Programme.corners`
+
+
+class Layout:
+    """What the programmes of all boxes have in common."""
+
+    def __init__(self, game: RowGame, weights: Floats | None) -> None:
+        """With `weights` the multipliers are fixed."""
+        self.game = game
+        self.weights = np.eye(len(game.offsets))[0] if weights is None else weights
+        is_even = all(len(set(self.weights[alike])) == 1 for alike in game.alike_signals)
+        self.merged = game.merged if is_even else unmerged(game.view, game.rows)
+        self.view, self.rows = self.merged.view, self.merged.rows
+        free = {tuple(game.alike_signals[k]) for k in game.missable.tolist() if weights is None}
+        self.shares = np.zeros((len(free), len(game.offsets)))
+        """[multiplier, k]: constraints that are alike share one."""
+        for shares, alike in zip(self.shares, sorted(free), strict=True):
+            shares[list(alike)] = 1 / len(alike)
+
+        available = game.available
+        coordinates = available & (available.cumsum(axis=1) < available.sum(axis=1)[:, None])
+        self.sloped_rows = self._rows_with_slopes(coordinates.sum(axis=1))
+        self.has_slopes = np.zeros(len(available), bool)
+        self.has_slopes[self.sloped_rows] = True
+        self.sloped = np.argwhere(coordinates & self.has_slopes[:, None])
+        """[coordinate, (row, action)]"""
+        self.prices = self._prices(coordinates)
+        first_terms = self._terms(available.sum(axis=1))
+        self._most_terms = min(
+            max(settings.TERM_GROWTH * first_terms, settings.FEW_SLOPE_TERMS),
+            settings.TERM_GROWTH * settings.MOST_SLOPE_TERMS,
+            settings.FEW_SLOPE_TERMS * game.rows.shape[1],
+        )
+        self._shape = lru_cache(maxsize=4)(self._new_shape)
+
+        view, (agents, points) = self.view, self.rows.shape
+        numbers = [view.signals.transpose(1, 2, 0), np.abs(view.signals).transpose(1, 2, 0)]
+        sparse_work = len(view.sparse_rows.data) / view.available.size + 2 * agents
+        self.is_dense = points <= settings.DENSE_SPEED * sparse_work
+        if self.is_dense:
+            moves = view.moves if isinstance(view.moves, np.ndarray) else view.moves.toarray()
+            numbers.append(
+                view.discount * moves.reshape(points, -1, points) - np.eye(points)[:, None]
+            )
+        self._cells = np.concatenate(numbers, axis=2)
+        self.steps_left = view.chain_solver(view.available.argmax(axis=1)).solve(np.ones(points))
+        """A potential that takes exactly 1 off every column."""
+
+    def _rows_with_slopes(self, counts: Ints) -> Ints:
+        """Of those that are played at several points, the most visited."""
+        game, (agents, points) = self.game, self.rows.shape
+        ordered = np.sort(game.rows, axis=0)
+        first_here = np.diff(ordered, axis=0, prepend=-1) > 0
+        rows = np.flatnonzero((np.bincount(ordered[first_here]) > 1) & (counts > 0))
+        room = min(
+            settings.MOST_SLOPE_TERMS / game.view.available.size - 1,
+            (settings.MOST_BLOCK_ENTRIES / points) ** 0.5 - agents * counts.max(),
+            settings.MOST_COORDINATES,
+        )
+        if counts[rows].sum() > room:
+            available = game.view.available
+            visits = game.view.visits(available / available.sum(axis=1, keepdims=True))
+            priorities = np.bincount(game.rows.ravel(), np.tile(visits, agents))
+            rows = rows[np.argsort(-priorities[rows], kind="stable")]
+        return np.sort(rows[counts[rows].cumsum() <= room])
+
+    def _prices(self, coordinates: Flags) -> _Prices:
+        leaders = (self.rows[:, None] == self.rows).argmax(axis=1)  # the first to play each row
+        with_slopes = self.has_slopes[self.rows]
+        is_priced = with_slopes | (leaders != np.arange(len(leaders))[:, None])
+        point, agent, action = np.nonzero(is_priced.T[:, :, None] & coordinates[self.rows.T])
+        counts = np.bincount(point, minlength=self.rows.shape[1])
+        place = spans(np.zeros_like(counts), counts), point
+        numbers = np.full(coordinates.shape, len(self.sloped))
+        numbers[*self.sloped.T] = np.arange(len(self.sloped))
+
+        def table(values: Ints | int, padding: int) -> Ints:
+            padded = np.full((counts.max(), len(counts)), padding)
+            padded[place] = values
+            return padded
+
+        targets = table(numbers[self.rows[agent, point], action], len(self.sloped))
+        offset_by = table(np.where(with_slopes, -1, leaders)[agent, point], -1)
+        return _Prices(table(1, 0), table(agent, 0), table(action, 0), targets, offset_by)
+
+    def columns(self, box: RowBox) -> Columns | None:
+        """None if the box has more tuples of corners than a leaf may."""
+        corners = Corners(box)
+        if (shape := self._shape(corners.counts)) is None:
+            return None
+        tuples, count = shape.pattern.tuples, len(self.weights)
+        sides = zip(tuples.grid_corners, self.view.action_counts, strict=True)
+        tables = [corners.all[places, :actions] for places, actions in sides]
+        numbers = np.empty((self._cells.shape[2], len(tuples.points) + 1))
+        numbers[:, :-1] = tuples.means(tables, self._cells)
+        signals, sizes, matrix = (
+            numbers[:count],
+            numbers[count : 2 * count, :-1],
+            numbers[2 * count :],
+        )
+        signals[:, -1] = self.game.offsets / -self.game.per_step
+        flows: Flows
+        if self.is_dense:
+            matrix[:, -1] = self.view.initial
+            flows = DenseFlows(matrix, tuples)
+        else:
+            flows = SparseFlows(self.view, tuples, tables)
+        moved = np.append(corners.all - corners.centres[tuples.row_of_corner], 0.0)
+        paid, taken_back = moved[shape.priced]
+        programme = Programme(
+            shape.pattern,
+            self.game.per_step,
+            rewards=self.weights @ signals,
+            signals=self.shares @ signals,
+            flows=flows,
+            priced=paid - taken_back,
+            corners=moved[shape.corners],
+        )
+        return Columns(programme, corners, sizes)
+
+    def _terms(self, corner_counts: Ints) -> float:
+        """About the numbers that a step holds for such a box, and that the checker works out."""
+        widest = np.maximum(corner_counts[self.game.rows].max(axis=1), self.view.action_counts)
+        each = max(corner_counts[self.sloped_rows].sum() / 2, len(self.sloped)) + 1
+        return float(self.game.rows.shape[1] * prod(widest.tolist()) * each)
+
+    def _new_shape(self, corner_counts: tuple[int, ...]) -> _Shape | None:
+        counts, (row, action) = np.array(corner_counts), self.sloped.T
+        own_counts, actions = counts[self.sloped_rows], self.game.available.shape[1]
+        if self._terms(counts) > self._most_terms:
+            return None
+        tuples, prices = Tuples(self.rows, counts), self.prices
+        own_rows = self.sloped_rows.searchsorted(row)
+        pattern = Pattern(tuples, own_rows, own_counts, prices.targets, len(self.shares))
+
+        agents = np.array([np.where(prices.used, prices.agents, -1), prices.offset_by])[
+            :, :, tuples.points
+        ]
+        played = tuples.corners[agents, np.arange(len(tuples.points))]
+        priced = np.where(agents < 0, -1, played * actions + prices.actions[:, tuples.points])
+        sloped_corners = np.flatnonzero(self.has_slopes[tuples.row_of_corner])
+        corners = np.where(pattern.own_coordinates, sloped_corners[:, None] * actions + action, -1)
+        return _Shape(pattern, priced, corners)
+
+    def variables(self, leaf: FloatLeaf, columns: Columns) -> Floats:
+        """A leaf as the y of another box's programme."""
+        pattern, members, prices = columns.programme.pattern, self.merged.members, self.prices
+        y = np.zeros(pattern.size)
+        potentials, own_prices, multipliers = pattern.parts(y)
+        potentials[0], multipliers[:] = leaf.potential[members], (self.shares > 0) @ leaf.weights
+        if slopes := leaf.slopes:
+            potentials[1:] = slopes.values[:, members]
+            potentials[0] += (
+                columns.corners.centres[*self.sloped.T] - slopes.centres
+            ) @ potentials[1:]
+            agents = self.merged.agents[prices.agents, np.arange(len(members))]
+            own_prices[:] = slopes.prices[agents, members, prices.actions] * prices.used
+        return y
+
+    def leaf(self, y: Floats, columns: Columns, bound: float, error: float) -> FloatLeaf:
+        """The inverse of `variables`."""
+        potentials, own_prices, _ = columns.programme.pattern.parts(y)
+        prices, classes, corners = self.prices, self.merged.classes, columns.corners
+        # A last, spare agent takes what no other should.
+        table = np.zeros((len(self.rows) + 1, len(own_prices.T), self.game.available.shape[1]))
+        points = np.arange(table.shape[1])
+        table[np.where(prices.used, prices.agents, -1), points, prices.actions] = own_prices
+        np.subtract.at(table, (prices.offset_by, points, prices.actions), own_prices)
+        potentials, centres = potentials[:, classes], corners.centres[*self.sloped.T]
+        slopes = Slopes(
+            self.sloped, potentials[1:], centres, table[self.merged.seats, classes], corners.widths
+        )
+        return FloatLeaf(self.all_weights(y), potentials[0], bound, error, slopes)
+
+    def all_weights(self, y: Floats) -> Floats:
+        return np.asarray(self.weights + y[len(y) - len(self.shares) :] @ self.shares)
