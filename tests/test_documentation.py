@@ -12,6 +12,7 @@ import cmarl_opt
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console|json) ?(\S*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SHOWN = re.compile(r"^print\(.*\)\n# (.*)", re.MULTILINE)
 EXAMPLES = {
     "from_arrays": r"gap +8/5 +exact",
     "two_outcomes": r"(?s)dual: never feasible\s+primal: best feasible 1.2(5|49)"
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::cmarl_opt.RepairWarning")
 
 
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
-TRAINING = ("five_seeds", "learners")  # test_curves.py runs a short version.
+TRAINING = ("five_seeds", "learners", "foraging")  # Other tests run short versions.
 
 
 @pytest.mark.parametrize(
@@ -35,12 +36,21 @@ def test_examples(capsys, path):
     assert re.search(EXAMPLES[path.stem], capsys.readouterr().out)
 
 
+def test_the_foraging_example_audits_its_learner_and_draws_the_curves(capsys):
+    runpy.run_path(str(ROOT / "examples" / "foraging.py"))["study"](Path("out"), 2, episodes=20)
+    assert re.search(r"penalty 0.05: 2 runs. The optimum .* is ≈?0\.\d", capsys.readouterr().out)
+    assert Path("out/curves.png").stat().st_size
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
-def test_a_pages_code_runs_prints_what_it_shows_and_its_links_lead_somewhere(cli, page):
+def test_a_pages_code_runs_prints_what_it_shows_and_its_links_lead_somewhere(cli, capsys, page):
     text, namespace = page.read_text(encoding="utf-8"), {}
     for language, file, body in BLOCK.findall(text):
         if language == "python":
             exec(compile(body, page.name, "exec"), namespace)
+            printed = capsys.readouterr().out
+            for shown in SHOWN.findall(body):
+                assert shown.rstrip("… ") in printed
         elif file:
             Path(file).write_text(body, encoding="utf-8")
         elif language == "console":
