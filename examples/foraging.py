@@ -19,7 +19,7 @@ from lbforaging.foraging import ForagingEnv
 import cmarl_opt
 from cmarl_opt import plots
 
-DISCOUNT, BUDGET, STARTS = 0.9, 0.75, range(100)
+DISCOUNT, BUDGET, STARTS = 0.9, 0.8, range(100)
 PENALTIES = (0.0, 0.05)
 CHECKPOINTS, EPISODE_STEPS = 10, 15
 GREEDY = "local,deterministic"
@@ -85,7 +85,7 @@ def study(folder: Path, seeds: int = 3, episodes: int = 1500) -> None:
         seeds=STARTS,
         constraints=[cmarl_opt.at_most(BUDGET, lambda step: moves(step.action), name="moves")],
     )
-    best = cmarl_opt.solve(game, policies=GREEDY, tol=1e-4, time_limit=30)
+    best = cmarl_opt.solve(game, policies=GREEDY, tol=1e-4)
     print(f"The best greedy policy earns {best.optimum}.")
     print(f"In the real environment it has {cmarl_opt.play(game, best.policy)}.")
 

@@ -14,7 +14,7 @@ from .naming import place
 from .stepping import Copy, Stepper
 from .table import END, UNKNOWN, Row, Table, Timing, ends, joints, merged, successors
 
-_THOROUGH_CELLS, _ONE_CELL_IN = 20_000, 12
+_THOROUGH_CELLS, _ONE_CELL_IN = 10_000, 12
 """Trying the step at a time limit doubles the work. In a large game it is sampled, with at least
 one cell of each state, where the user has vouched for the `state` or the discount is negligible."""
 
