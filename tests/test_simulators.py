@@ -1,5 +1,6 @@
 """Games from simulators: the APIs, states, time limits, the self-check and the way back."""
 
+import enum
 import itertools
 import os
 import pickle
@@ -95,6 +96,12 @@ def test_wrappers_count_and_a_signal_can_be_a_function_of_the_step():
         ("c1", [0, F(3, 4), 0, 0, 0, 0]),
         ("cost", [0, 1] * 3),
     ]
+
+
+def test_equal_observations_of_different_types_have_one_label():
+    zeros = [0, 0.0, np.float32(0), np.array(0), enum.IntEnum("Place", "HOME", start=0).HOME]
+    game = from_simulator(drawing(lambda _: random.choice(zeros)), discount=0.5)
+    assert set(game.agents[0].observes) == {"0"}
 
 
 def test_actions_that_are_vectors_and_a_mask_in_info():

@@ -39,7 +39,8 @@ def _other(value: Any) -> Hashable:
     if isinstance(value, Tick):
         value.read()
     if isinstance(value, enum.Enum):
-        return value.name if isinstance(value.name, str) else plain(value.value)
+        equals_its_value = isinstance(value, int | str)
+        return plain(value.value) if equals_its_value or value.name is None else value.name
     if is_dataclass(value):
         return plain([getattr(value, field.name) for field in fields(value)])
     by_identity = not any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
