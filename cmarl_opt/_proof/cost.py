@@ -34,6 +34,7 @@ _NUMBER_SECONDS = 1.5e-6
 _TERM_SECONDS = 4e-8
 """For one product in a sum, where many are taken at once."""
 _SLOW_TERM_SECONDS = 2e-7
+_SLOPE_TERM_SECONDS = 4.5e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,16 +70,15 @@ class Estimates:
         seconds += _SLOW_TERM_SECONDS / 2 * self._agents * corner_tuples
         return Cost(_NODE_BYTES + _DECIMAL_BYTES * numbers, seconds)
 
-    def sloped_leaf(self, tables: int, actions: int, not_zero: int) -> Cost:
-        """With so many tables [point, action] of slopes and prices, and entries that are not 0."""
+    def sloped_leaf(self, tables: int, actions: int, not_zero: int, terms: float) -> Cost:
+        """With so many tables [point, action] of slopes and prices, and entries that are not 0.
+
+        `terms` is its tuples of corners × (its agents + its columns of slopes).
+        """
         entries = tables * self._points * actions
-        terms = self._terms + tables * self._agents * self._points * self._joints
-        extra = Cost(_ZERO_BYTES * entries + _DECIMAL_BYTES * not_zero + _NODE_BYTES * tables)
-        return (
-            self.leaf()
-            + extra
-            + Cost(0, _NUMBER_SECONDS / 3 * entries + _SLOW_TERM_SECONDS * terms)
-        )
+        size = _ZERO_BYTES * entries + _DECIMAL_BYTES * not_zero + _NODE_BYTES * tables
+        seconds = _NUMBER_SECONDS * entries + _SLOPE_TERM_SECONDS * terms
+        return self.leaf() + Cost(size, seconds + _SLOW_TERM_SECONDS / 2 * self._terms)
 
     def exact_leaf(self, numbers: Iterable[Fraction]) -> Cost:
         return self.leaf() + _rationals(numbers)

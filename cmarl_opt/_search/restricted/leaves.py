@@ -49,6 +49,7 @@ class Slopes(NamedTuple):
     centres: Floats  # [coordinate]: the probability at which the leaf's potential is given
     prices: Floats  # [agent, point, action]
     widths: Floats  # [row]: how far any of its probabilities can move within the box
+    tuples: float  # of corners, over all points
 
     @property
     def sensitivity(self) -> int:
@@ -93,9 +94,10 @@ class FloatLeaf:
         if (slopes := self.slopes) is None:
             return estimates.leaf()
         agents, _, actions = slopes.prices.shape
-        sloped = len(set(slopes.coordinates[slopes.values.any(axis=1), 0].tolist()))
+        rows = slopes.coordinates[slopes.values.any(axis=1), 0].tolist()
         not_zero = np.count_nonzero(slopes.values) + np.count_nonzero(slopes.prices)
-        return estimates.sloped_leaf(sloped + agents, actions, int(not_zero))
+        terms = slopes.tuples * (agents + len(rows))
+        return estimates.sloped_leaf(len(set(rows)) + agents, actions, int(not_zero), terms)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

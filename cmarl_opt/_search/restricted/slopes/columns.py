@@ -219,9 +219,9 @@ class Layout:
         table[np.where(prices.used, prices.agents, -1), points, prices.actions] = own_prices
         np.subtract.at(table, (prices.offset_by, points, prices.actions), own_prices)
         potentials, centres = potentials[:, classes], corners.centres[*self.sloped.T]
-        slopes = Slopes(
-            self.sloped, potentials[1:], centres, table[self.merged.seats, classes], corners.widths
-        )
+        tuples = float(columns.programme.pattern.tuples.per_point[classes].sum())
+        by_agent = table[self.merged.seats, classes]
+        slopes = Slopes(self.sloped, potentials[1:], centres, by_agent, corners.widths, tuples)
         return FloatLeaf(self.all_weights(y), potentials[0], bound, error, slopes)
 
     def all_weights(self, y: Floats) -> Floats:
