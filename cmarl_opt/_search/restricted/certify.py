@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from cmarl_opt._base.numbers import ONE
 from cmarl_opt._proof.parts import LowerBound, Proof
 from cmarl_opt._search.claims import rounded_claims
 from cmarl_opt._search.found import Found, Task
@@ -25,7 +26,7 @@ def certify(task: Task) -> Found:
         game = pure_twin(game)
     optimum = OptimumSearch(game, task)
     reason = task.attempt(optimum.begin)
-    dual = DualSearch(optimum, task) if tied else None
+    dual = DualSearch(optimum, task) if tied and len(game.missable) else None
     search = ClassSearch(optimum, dual, task)
     reason = reason or task.attempt(search.run)
 
@@ -40,4 +41,7 @@ def certify(task: Task) -> Found:
         low, high = claims(value, dual.upper.value)
         above = proof.upper if dual.upper == upper else dual.upper.proved(high)
         dual_proof = Proof(LowerBound(low, mixture=mixture), above)
+    elif tied:  # With no limit to miss, the dual is the optimum.
+        alone = [(ONE, proof.lower.witness)] if proof.lower.witness else []
+        dual_proof = Proof(LowerBound(low, mixture=alone), proof.upper)
     return Found(proof, dual_proof, reason or dual_reason, incumbent.nearest, search.nodes)

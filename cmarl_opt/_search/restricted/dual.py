@@ -86,23 +86,19 @@ class DualSearch:
             return False
         if leeway and self.pool.best_lagrangian(weights) <= mix.value + leeway / 2:
             return True
-        return tree.weights in (None, self._rounded(mix.weights))
+        return tree.weights == self._rounded(mix.weights)
 
     def _replant(self, leeway: float) -> None:
         """Settle the multipliers by local search, and plant a tree at them."""
         if self.tree is not None:
             dropped = self._earlier.tree if self.upper.tree is self.tree else self.tree
-            if dropped is not self.optimum.tree:
-                self.ledger.enter(dropped, Cost())
+            self.ledger.enter(dropped, Cost())
             self._earlier = self.upper
             self.spent_nodes += self.tree.size
             self.tree = None
-        if len(self.game.missable):
-            weights = self._fill_pool(max(leeway / 4, self.pool.noise(self.pool.mix.weights)))
-            log.note(self.budget, "a tree for the dual, after %d policies", len(self.pool.policies))
-            self.tree = planted(self.game, self._rounded(weights), self.task)
-        else:  # The Lagrangian is the value, which has its tree already.
-            self.tree = self.optimum.tree
+        weights = self._fill_pool(max(leeway / 4, self.pool.noise(self.pool.mix.weights)))
+        log.note(self.budget, "a tree for the dual, after %d policies", len(self.pool.policies))
+        self.tree = planted(self.game, self._rounded(weights), self.task)
 
     def _fill_pool(self, enough: float) -> Any:
         """Add policies until climbing beats the mixture by at most `enough`; the last weights."""

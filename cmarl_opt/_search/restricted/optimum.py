@@ -12,6 +12,7 @@ from cmarl_opt._search.incumbent import Incumbent
 from cmarl_opt._search.notary import Candidate, Notary
 
 from .climber import Backoff, Climber
+from .deterministic.race import Race
 from .row_game import RowGame
 from .trees import planted
 
@@ -29,21 +30,58 @@ class OptimumSearch:
         """Those of a Lagrangian that is stationary at the incumbent, if they are known."""
         self.summits: list[Candidate] = []
         """Where each climb ended."""
+        self._starts: list[Floats] = []
+        """Rows that have yet to be climbed from."""
         self._backoff = Backoff()
 
     def begin(self) -> None:
-        """Climb from the relaxation's solution, the user's policy and a few random ones."""
+        """Start from the user's policy and the relaxation's solution."""
         first = self.tree.first.suggestion
-        starts = [self.climber.random_rows() if first is None else first]
+        self._starts = [self.climber.random_rows() if first is None else first]
         if self.task.start is not None:
             notary = self.incumbent.notary
             start = notary.given(Play.at(self.game.space.points, self.task.start))
-            if self.game.deterministic:
+            if self.task.space.policy_class.deterministic:
                 start = notary.candidate(self.game.pure(start.rows))
             self.incumbent.offer(start)
             if notary.exact_is_quick:
                 self.incumbent.judge(start, exact=True)
-            starts.insert(0, start.rows)
+            self._starts.insert(
+                0, self.game.pure(start.rows) if self.game.deterministic else start.rows
+            )
+        if self._tree_comes_first:
+            self.tree.take_suggestion()
+            self.summits += map(self.climber.candidate, self._starts)
+            self.incumbent.offer(self.summits[-1])
+        else:
+            self._climb_from_starts()
+
+    def step(self, target: Extended) -> None:
+        """Try the best leaf's suggestion, or else work on that leaf."""
+        incumbent = self.incumbent
+        if self._starts and not self._tree_comes_first:
+            self._climb_from_starts()
+            return
+        if (rows := self.tree.take_suggestion()) is None:
+            self.tree.refine(incumbent.value, target)
+            return
+        candidate = self.climber.candidate(rows)
+        may_climb = not self._tree_comes_first
+        if may_climb and self._backoff.due():
+            self._climb(rows)
+            self._climb(self.climber.random_rows())
+        elif may_climb and incumbent.promising(candidate):
+            self._climb(rows)
+        incumbent.offer(candidate)
+
+    @property
+    def _tree_comes_first(self) -> bool:
+        """A small deterministic class is searched sooner than it is climbed."""
+        return isinstance(self.tree, Race) and self.tree.is_small
+
+    def _climb_from_starts(self) -> None:
+        """And from a few random ones."""
+        starts, self._starts = self._starts, []
         for rows in [*starts, *self.climber.random_starts()]:
             self._climb(rows)
             if self.budget.over or self.tree.bound < self.incumbent.value + 1e-9:
@@ -53,20 +91,6 @@ class OptimumSearch:
                 if not self.budget.over:
                     plain = self.game.pure(np.tile(scores, (len(self.game.available), 1)))
                     self.incumbent.offer(self.climber.candidate(plain))
-
-    def step(self, target: Extended) -> None:
-        """Try the best leaf's suggestion, or else work on that leaf."""
-        incumbent = self.incumbent
-        if (rows := self.tree.take_suggestion()) is None:
-            self.tree.refine(incumbent.value, target)
-            return
-        candidate = self.climber.candidate(rows)
-        if self._backoff.due():
-            self._climb(rows)
-            self._climb(self.climber.random_rows())
-        elif incumbent.promising(candidate):
-            self._climb(rows)
-        incumbent.offer(candidate)
 
     def _climb(self, rows: Floats) -> None:
         before = self.incumbent.value

@@ -34,7 +34,7 @@ class _Aims(NamedTuple):
 
 
 class ClassSearch:
-    """`dual` is None for a class without ties, whose dual is the LP's."""
+    """`dual` is None where that needs no tree: without ties, or with no limit to miss."""
 
     def __init__(self, optimum: OptimumSearch, dual: DualSearch | None, task: Task) -> None:
         self.optimum, self.dual, self.task, self.budget = optimum, dual, task, task.budget
@@ -105,8 +105,9 @@ class ClassSearch:
         """The gap's width is the sum of the two intervals', unless one tree serves for both."""
         scaling, (value, mixed) = self.game.scaling, self._values
         width = float(SEARCH_SHARE * min(tolerance.width(*self.ends()) / scaling.unit, ONE))
-        one_tree = self.dual is not None and -math.inf < mixed <= value + width / 10
+        one_tree = -math.inf < mixed <= value + width / 10
         own_width, dual_width = (width, 0.9 * width) if one_tree else (width / 2, width / 2)
+        own_width = own_width if self.dual else 0.9 * width
         aims = raised(value, own_width), raised(mixed, dual_width)
         return _Aims(self._values, *aims, dual_width, one_tree)
 
@@ -146,4 +147,4 @@ class ClassSearch:
     @property
     def _trees(self) -> list[ClassTree]:
         own, other = self.optimum.tree, self.dual.tree if self.dual else None
-        return [own] if other is None or other is own else [own, other]
+        return [own] if other is None else [own, other]

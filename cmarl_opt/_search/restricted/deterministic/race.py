@@ -12,6 +12,7 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Stop
+from cmarl_opt._base.notation import without_collection
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.parts import UpperBound
 from cmarl_opt._search import log
@@ -57,6 +58,14 @@ class Race:
     def size(self) -> int:
         return max(sum(tree.size for tree in self._history), 1)
 
+    @property
+    def is_small(self) -> bool:
+        """Whether the game is small, and the trees have done little work."""
+        steps = sum(tree.steps for tree in self._history) + 10 * len(
+            self.game.view.sparse_rows.data
+        )
+        return steps < settings.STEPS_BEFORE_CLIMBING
+
     def take_suggestion(self) -> Floats | None:
         """Rows that the last turn came upon, once."""
         rows, self._suggestion = self._suggestion, None
@@ -79,7 +88,8 @@ class Race:
 
     def proved(self, ceiling: Extended, claim: Extended) -> UpperBound:
         """The proof of a scaled `ceiling` that is not under `bound`, which is `claim` unscaled."""
-        return self._lowest.proved(ceiling, claim)
+        with without_collection():
+            return self._lowest.proved(ceiling, claim)
 
     @property
     def _lowest(self) -> _Runner:
