@@ -69,7 +69,7 @@ class Play(NamedTuple):
             first = [np.ravel_multi_index(first, game.action_counts)]
         pure, codes = np.unique(first, return_inverse=True)
         rows = [*self.rows, *deterministic_table(pure.tolist(), max(self.actions))]
-        uses = np.tile(len(self.rows) + codes.reshape(len(first), -1), game.horizon or 1)
+        uses = np.tile(len(self.rows) + codes.reshape(len(first), -1), game.step_count)
         if space.policy_class.tied:
             by_row = np.empty(space.rows.max() + 1, np.int64)
             by_row[space.rows] = uses

@@ -34,13 +34,16 @@ class Mix(NamedTuple):
 
 def best_mix(gains: Any) -> Mix:
     """`gains` is [policy, k]."""
-    master, zeros = Master(gains), 0 * gains[0, 1:]
+    best, zero, zeros = int(gains[:, 0].argmax()), 0 * gains[0, 0], 0 * gains[0, 1:]
+    if (gains[best, 1:] >= 0).all():
+        return Mix({best: zero + 1}, np.append(zero + 1, zeros), gains[best, 0])
+    master = Master(gains)
     multipliers, _ = master.solve(zeros, zeros + 1, weight=0)
     if master.shortfall:
-        weights = np.concatenate([0 * gains[0, :1], multipliers / (multipliers.sum() or 1)])
+        weights = np.append(zero, multipliers / (multipliers.sum() or 1))
         return Mix(master.shares, weights, (gains @ weights).max())
     multipliers, value = master.solve(zeros, None)
-    return Mix(master.shares, np.concatenate([0 * gains[0, :1] + 1, multipliers]), value)
+    return Mix(master.shares, np.append(zero + 1, multipliers), value)
 
 
 class Master:

@@ -153,8 +153,6 @@ ERRORS_APART = 100  # A bound within so many rounding errors of a value cannot b
 SIMPLE_MULTIPLIER = 10**5  # the largest denominator that is tried for an exact root
 VAIN_SPLITS = 60  # of narrow ranges, and more than the tree had nodes, show that it has stalled,
 REAL_GAIN = 0.05  # unless its gap has fallen by this share.
-REAL_GAIN = 0.05  # unless its gap has fallen by this share.
-REAL_GAIN = 0.05  # unless its gap has fallen by this share.
 NARROW_RANGE = 2.0**-13  # Its square, the relaxation's own error, is near the solver's.
 
 # Local search in a class

@@ -78,7 +78,10 @@ def certified(
     task = Task(space, checked, tolerance, budget, Ledger(checked, budget), start, progress)
     found = _search(task, symmetry=symmetry)
     log.note(budget, "checking a proof of at most %.1f MB", task.ledger.total.bytes / 1e6)
-    if (outcome := _checked_within_memory(task, found)) is None:
+    outcome = None
+    with suppress(MemoryError):
+        outcome = _checked(task, found)
+    if outcome is None:
         found = _at_the_root(task, found)
         outcome = _checked(task, found)
     certificate, (optimum, dual, words) = outcome
@@ -123,19 +126,12 @@ def _checked(task: Task, found: Found) -> tuple[dict[str, Any], Accepted]:
     return certificate, task.checked.accept(certificate)
 
 
-def _checked_within_memory(task: Task, found: Found) -> tuple[dict[str, Any], Accepted] | None:
-    with suppress(MemoryError):
-        return _checked(task, found)
-    return None
-
-
 def _at_the_root(task: Task, found: Found) -> Found:
     """The same policies, with the upper bounds that need no tree."""
     log.note(task.budget, "out of memory while checking: keeping only the root's bound")
     no_time = Budget(0)
-    root = _search(
-        replace(task, budget=no_time, ledger=Ledger(task.checked, no_time)), symmetry=False
-    )
+    hurried = replace(task, budget=no_time, ledger=Ledger(task.checked, no_time))
+    root = _search(hurried, symmetry=False)
     optimum = Proof(found.optimum.lower, root.optimum.upper)
     dual = Proof(found.dual.lower, root.dual.upper)
     return found._replace(optimum=optimum, dual=dual, reason=Stop.OUT_OF_MEMORY)

@@ -72,7 +72,8 @@ def _register(called: Any, implementation: Any, makes_arrays: bool, inlined: boo
         return context.get_function(_numba.typeof(dispatcher), typed)(builder, values)
 
     type_callable(called)(lambda _: signature)
-    lower_builtin(called, _numba.types.VarArg(_numba.types.Any))(call)
+    lowering: Any = lower_builtin
+    lowering(called, _numba.types.VarArg(_numba.types.Any))(call)
 
 
 def _dispatcher(entry: Callable[..., Any], cache: str) -> Any:

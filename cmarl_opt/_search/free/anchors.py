@@ -44,10 +44,8 @@ def local_optimum(
     played = played[states]
     slots, joints = np.nonzero(played[:, lp.coordinates].all(axis=2))
     tableau_size = len(slots) * (len(lp.right_side) + lp.coordinates.size)
-    if (
-        tableau_size > settings.LARGEST_TABLEAU
-        or not 0 < played.sum() < settings.MOST_ANCHOR_VARIABLES
-    ):
+    fits = tableau_size <= settings.LARGEST_TABLEAU
+    if not (fits and 0 < played.sum() < settings.MOST_ANCHOR_VARIABLES):
         return no_anchors(lp)
     choices = np.zeros((len(slots), played.shape[1]))
     np.put_along_axis(choices, lp.coordinates[joints], 1.0, axis=1)
@@ -59,16 +57,14 @@ def local_optimum(
     slot_of, coordinate_of = np.nonzero(played)
     uses = choices[:, coordinate_of] * (slots[:, None] == slot_of)
     rows = marginals[states]
-    rows[:, : lp.offsets[1]] *= (
-        np.bincount(owners, occupations)[states, None] + settings.FEASIBILITY
-    )
+    masses = np.bincount(owners, occupations)[states, None]
+    rows[:, : lp.offsets[1]] *= masses + settings.FEASIBILITY
     logs = _newton(uses, gains, columns[:, free].T, occupations[free], np.log(rows[played]))
     if logs is None:
         return no_anchors(lp)
     measure = np.exp(uses @ logs)
-    if (
-        occupations - measure @ columns
-    ).min() < -settings.ANCHOR_GRID:  # A limit or another state gives way.
+    left = occupations - measure @ columns
+    if left.min() < -settings.ANCHOR_GRID:  # A limit or another state gives way.
         return no_anchors(lp)
     rows[played] = np.exp(logs)
     profiles = np.hstack(list(map(_on_grid, np.split(rows * played, lp.offsets[1:-1], axis=1))))
@@ -90,9 +86,8 @@ def _newton(
         if (error := np.abs(residual).max()) < settings.FEASIBILITY:
             return logs
         # Near a regular solution the error falls quadratically, so slow progress means none is.
-        if not error < min(
-            [1 / settings.FEASIBILITY, *(earlier / 50 for earlier in errors[-4:-3])]
-        ):
+        ceiling = errors[-4] / 50 if len(errors) > 3 else 1 / settings.FEASIBILITY
+        if not error < ceiling:
             break
         errors.append(error)
         system[:size, :size] = uses.T @ (weights[:, None] * slopes)

@@ -103,9 +103,8 @@ def decompose(
     for policy, share in master.shares.items():
         choices, visits = policies[policy]
         occupation[states, choices] += share * visits
-    return Blend(
-        centre, best, bound, occupation, float(master.value), float(master.shortfall), work
-    )
+    value, shortfall = float(master.value), float(master.shortfall)
+    return Blend(centre, best, bound, occupation, value, shortfall, work)
 
 
 def plan_bound(view: FloatGame, plan: Plan, multipliers: Floats, limits: Floats) -> float:

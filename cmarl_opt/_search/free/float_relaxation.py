@@ -61,9 +61,8 @@ class FloatRelaxation(Kernels):
 
     def move_anchor_inside(self, box: FloatBox, basis: Basis, floor: float) -> None:
         """Replace the anchor near a box's solution by one that rounding leaves feasible."""
-        inside = self._local_optimum(
-            box, basis, np.where(self._margins > 0, settings.ANCHOR_GRID, 0.0)
-        )
+        margins = np.where(self._margins > 0, settings.ANCHOR_GRID, 0.0)
+        inside = self._local_optimum(box, basis, margins)
         self.anchors = merged(inside, self.anchors, floor)
 
     def dive(self, box: FloatBox, basis: Basis, cutoff: float) -> tuple[FloatBox, Solution] | None:
@@ -84,9 +83,8 @@ class FloatRelaxation(Kernels):
         states = len(self.lp.allowed)
         own = solution.owners < states
         owners, profiles = solution.owners[own], solution.profiles[own]
-        weights = np.where(
-            solution.occupations[own] > settings.FEASIBILITY, solution.occupations[own], 0
-        )
+        weights = solution.occupations[own]
+        weights = np.where(weights > settings.FEASIBILITY, weights, 0)
         table = np.zeros_like(self.lp.allowed)
         np.add.at(table, owners, weights[:, None] * profiles)
         # A state that is never visited plays a basic column, or else its first actions.

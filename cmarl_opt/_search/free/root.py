@@ -59,9 +59,8 @@ class RootSolver:
         self.scaling, self.width_at, self.budget = scaling, width_at, budget
         view = scaling.view
         entries = len(view.sparse_rows.data) + view.signals.size
-        large = (
-            len(view.initial) > settings.MOST_SMALL_STATES or entries > settings.MOST_SMALL_ENTRIES
-        )
+        large = len(view.initial) > settings.MOST_SMALL_STATES
+        large |= entries > settings.MOST_SMALL_ENTRIES
         self.is_large = large and scaling.per_step > 1e-9  # Its values would have no digits left.
         # Limits are tightened by a hair, so that a policy still meets them after rounding.
         margin = 4 * settings.FEASIBILITY + 64 * EPSILON / max(scaling.per_step, EPSILON)
@@ -90,9 +89,8 @@ class RootSolver:
         plan = blend.plan
         if not np.array_equal(multipliers, blend.multipliers):
             plan = view.plan(weights, plan.choices, budget=self.budget)
-        return self._safe_bound(weights, plan), FloatDuals(
-            np.append(plan.state_values, multipliers)
-        )
+        duals = FloatDuals(np.append(plan.state_values, multipliers))
+        return self._safe_bound(weights, plan), duals
 
     @cached_property
     def basis(self) -> RootBasis:
