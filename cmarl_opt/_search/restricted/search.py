@@ -59,7 +59,7 @@ class ClassSearch:
         """Reach the tolerance, or raise `Stopped`. With none asked for, try for exact bounds."""
         tolerance = self.task.tolerance
         notary, asked = self.incumbent.notary, tolerance.asked
-        if self.game.deterministic and notary.exact_is_trivial and not asked:
+        if self.game.deterministic and notary.exact_is_quick and not asked:
             self._make_exact()  # Doing so now spares the dual a second tree.
         try:
             self._close(replace(tolerance, asked=asked or None))

@@ -28,6 +28,7 @@ class _Tip:
     is_solved: bool
     """Whether the relaxation was solved far enough to say where to cut."""
     is_exact: bool = False
+    is_suggested: bool = False
 
 
 class PricedTree:
@@ -53,14 +54,16 @@ class PricedTree:
         return settings.RESOLUTION * self._top[1].relaxed.leaf.error if self.tree.best else 0.0
 
     def refine(self, value: Extended, target: Extended) -> Floats | None:
-        """Work on the highest leaf, toward `target`. Returns rows that are worth a try."""
+        """Return the highest leaf's rows for a try, or else work on it, toward `target`."""
         (node, tip), work = self._top, self.choices.work
+        if not tip.is_suggested:
+            tip.is_suggested = True
+            return tip.relaxed.suggestion
         too_near = float(node.bound) - float(value) <= self.blur(value)
         cutoff, cut = math.nextafter(float(target), -math.inf), tip.relaxed.cut
         if (too_near or (tip.is_solved and not cut)) and not tip.is_exact:
             self._sharpen(node, tip)
-            return None
-        if not tip.is_solved:
+        elif not tip.is_solved:
             again = self._solved(tip.box, -math.inf if too_near else cutoff, tip.is_exact)
             self.tree.replace_best(again)
         elif cut:
@@ -69,10 +72,9 @@ class PricedTree:
             self.tree.split_best(Split(point, agent, cut.action), *halves)
         else:
             self.stuck = Stop.BOUNDS_APART
-            return None
         self.steps += int((self.choices.work - work) * settings.STEPS_PER_WORK)
         self.is_nearly_done = self.bound <= target
-        return self._top[1].relaxed.suggestion if self.tree.best else None
+        return None
 
     def proved(self, ceiling: Extended, claim: Extended) -> UpperBound:
         nodes = self.tree.preorder(ceiling, lambda n, most: as_leaf(self.game, n.duals, most))
