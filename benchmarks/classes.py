@@ -5,9 +5,15 @@
         {"GAME": [{"policies": ["local"], "optimum": [low, high], "dual": [low, high]}]}.
         Without it, the games are our own generators'.
 
+    python benchmarks/classes.py greedy [FOLDER] [--games FILE ...]
+        Local deterministic policies at a tolerance of 1e-4, beside SCIP. FOLDER has
+        MADP's dectiger, fireFighting_2_3_3 and GridSmall, whose policies see whole histories.
+        A FILE with a horizon is solved as `stationary` too.
+
     python benchmarks/classes.py reactive FOLDER [--paynt PYTHON]
         The best deterministic policy on the last observation, at discount 0.9, for each `.dpomdp`.
-        PYTHON is an interpreter that has PAYNT 0.5. Whole processes are timed.
+        PYTHON is an interpreter that has PAYNT 0.5. "solve" is our search and check in a fresh
+        process, and "loaded" the same once its kernels are loaded.
 
     python benchmarks/classes.py horizons FOLDER [--horizons 2 3 4]
         The optimum of each `.dpomdp` over whole histories of observations, undiscounted.
@@ -24,6 +30,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -43,6 +50,7 @@ game, cap = cmarl_opt.load(sys.argv[1], observations=True), float(sys.argv[2])
 result = cmarl_opt.solve(game, policies="local,deterministic", tol="1e-6", time_limit=cap)
 print(result.status, float(result.optimum.lower), result.seconds)
 """
+HISTORIES = {"dectiger": 4, "fireFighting_2_3_3": 3, "GridSmall": 5}
 
 Entry = dict[str, Any]
 
@@ -80,7 +88,7 @@ def beside_scip(options: argparse.Namespace, scratch: Path) -> bool:
         agreed &= all(checks)
         times = [peer["seconds"] for peer in peers if peer["closed"]]
         ratio = min(times) / ours["seconds"] if times else None
-        ratios += [ratio] if ratio and words == ["local"] else []
+        ratios += [ratio] if ratio and ",".join(words) == (options.policies or "local") else []
         print_row(
             path.stem,
             ", ".join(words),
@@ -91,8 +99,44 @@ def beside_scip(options: argparse.Namespace, scratch: Path) -> bool:
             *(peer_cell(peer, ours) for peer in peers),
             f"{ratio:,.1f}×" if ratio else "",
         )
-    print_summary("`local` games that SCIP closed, in its faster form", ratios)
+    print_summary(
+        f"`{options.policies or 'local'}` games that SCIP closed, in its faster form", ratios
+    )
     return agreed
+
+
+def greedy_games(options: argparse.Namespace) -> Iterator[tuple[str, cmarl_opt.Game, list[str]]]:
+    words = ["local", "deterministic"]
+    yield "two_robots(3, 3)", generators.two_robots(3, 3), words
+    yield "wireless_access(4)", generators.wireless_access(4), words
+    for name, horizon in HISTORIES.items() if options.folder else ():
+        game = with_histories(options.folder / f"{name}.dpomdp", horizon)
+        yield f"{name}, horizon {horizon}", game, words
+    for path in options.games:
+        yield path.name.partition(".")[0], cmarl_opt.load(path), [*words, "stationary"]
+    yield 'two_robots(4, 4, "1/10")', generators.two_robots(4, 4, "1/10"), words
+
+
+def greedy(options: argparse.Namespace, scratch: Path) -> bool:
+    forms = () if options.alone else FORMS
+    columns = "seconds", "checker", "nodes", "peak MB", "proof kB", "optimum", "dual"
+    print_heading("game", *columns, *forms)
+    for name, game, words in greedy_games(options):
+        if options.only and not any(part in name for part in options.only):
+            continue
+        cmarl_opt.save(game, path := scratch / "game.json")
+        ours = measure(path, max(options.cap, 180), "ours", *words, tolerance="1e-4")
+        peers = (measure(path, options.cap, form, *words, tolerance="1e-4") for form in forms)
+        print_row(
+            name,
+            time_cell(ours),
+            f"{ours['checker_seconds']:.2g}",
+            *(f"{ours[key]:,.0f}" for key in ("nodes", "megabytes", "kilobytes")),
+            value_cell(ours),
+            f"{ours['dual'][0]:.7g}",
+            *(peer_cell(peer, ours) for peer in peers),
+        )
+    return True
 
 
 def in_turns(
@@ -107,17 +151,24 @@ def in_turns(
 
 
 def reactive(options: argparse.Namespace, scratch: Path) -> bool:
-    theirs = ["PAYNT's value", "process", "search", "speed-up", "against its search"]
-    print_heading("problem", "value", "process", "solve", *theirs * bool(options.paynt))
-    agreed, ratios = True, []
+    forms = () if options.alone else FORMS
+    theirs = ["PAYNT's process", "its search"] * bool(options.paynt)
+    print_heading("problem", "optimum", "process", "solve", "loaded", *theirs, *forms)
+    agreed, ratios = True, defaultdict(list)
     for source in problems(options):
         text = re.sub(r"(?m)^discount\s*:.*$", "discount: 0.9", source.read_text())
         (path := scratch / source.name).write_text(text)
+        try:
+            cmarl_opt.save(cmarl_opt.load(path, observations=True), game := scratch / "game.json")
+        except cmarl_opt.InputError as error:
+            print_row(source.stem, f"refused: {error}")
+            continue
         command = [sys.executable, "-W", "ignore", "-c", REACTIVE, str(path), str(options.cap)]
         seconds, output = whole_process(command, options.repeats)
         status, value, solve = output.split()
+        ours, *peers = in_turns(game, ("ours", *forms), ["local", "deterministic"], options)
         value_text = f"{float(value):.9g}" + " (open)" * (status != "optimal")
-        cells = [source.stem, value_text, f"{seconds:.2f}", f"{float(solve):.3f}"]
+        cells = [source.stem, value_text, f"{seconds:.2f}", f"{float(solve):.3f}", time_cell(ours)]
         if options.paynt:
             command = [options.paynt, "-m", "paynt", str(scratch), "--sketch", path.name]
             whole, log = whole_process(
@@ -125,12 +176,22 @@ def reactive(options: argparse.Namespace, scratch: Path) -> bool:
             )
             best, search = (float(figure(log, label)) for label in ("optimum:", "synthesis time:"))
             agreed &= abs(best - float(value)) <= PAYNT_PRECISION * abs(best)
-            ratios.append(whole / seconds)
-            cells += [f"{best:.8g}", f"{whole:.2f}", f"{search:.2f}", f"{ratios[-1]:.1f}×"]
-            cells.append(f"{search / float(solve):.2g}×")
-        print_row(*cells)
-    print_summary("problems, process against process", ratios)
+            search = max(search, 0.005)  # PAYNT prints hundredths.
+            ratios["PAYNT's process against ours"].append(whole / seconds)
+            ratios["its search against our solve"].append(search / float(solve))
+            ratios["its search against ours, loaded"].append(search / ours["seconds"])
+            cells += [f"{whole:.2f}", f"{search:.2f}"]
+        if times := [peer["seconds"] for peer in peers if peer["closed"]]:
+            ratios["SCIP against ours, loaded"].append(min(times) / ours["seconds"])
+        print_row(*cells, *(peer_cell(peer, ours) for peer in peers))
+    for what, own in ratios.items():
+        print_summary(f"problems, {what}", own)
     return agreed
+
+
+def with_histories(path: Path, horizon: int) -> cmarl_opt.Game:
+    game = cmarl_opt.load(path, discount=1, horizon=horizon, observations=True)
+    return cmarl_opt.with_memory(game, max(horizon - 1, 1))
 
 
 def horizons(options: argparse.Namespace, scratch: Path) -> bool:
@@ -139,8 +200,7 @@ def horizons(options: argparse.Namespace, scratch: Path) -> bool:
         for source in problems(options):
             start, path = time.perf_counter(), scratch / "episode.json"
             try:
-                game = cmarl_opt.load(source, discount=1, horizon=horizon, observations=True)
-                game = cmarl_opt.with_memory(game, max(horizon - 1, 1))
+                game = with_histories(source, horizon)
             except cmarl_opt.InputError as error:
                 print_row(source.stem, horizon, "", "", "", f"refused: {error}")
                 continue
@@ -204,18 +264,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    tables = {"scip": beside_scip, "reactive": reactive, "horizons": horizons}
+    tables = {"scip": beside_scip, "greedy": greedy, "reactive": reactive, "horizons": horizons}
     parser.add_argument("table", choices=tables)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--only", nargs="+", metavar="GAME", help="only these, by name")
+    parser.add_argument("--games", nargs="+", type=Path, default=[], metavar="FILE")
     parser.add_argument("--cap", type=float, default=60, help="seconds for each solve")
     parser.add_argument("--policies", metavar="WORDS", help="scip: only this class")
-    parser.add_argument("--alone", action="store_true", help="scip: leave SCIP out")
+    parser.add_argument("--alone", action="store_true", help="leave SCIP out")
     parser.add_argument("--paynt", metavar="PYTHON", help="reactive: the peer's interpreter")
     parser.add_argument("--repeats", type=int, default=3, help="beside a peer: the best of so many")
     parser.add_argument("--horizons", nargs="+", type=int, default=[2, 3, 4])
     options = parser.parse_args()
-    if options.table != "scip" and not options.folder:
+    if options.table in ("reactive", "horizons") and not options.folder:
         parser.error(f"{options.table} needs a folder of .dpomdp files")
     fill_kernel_cache()
     with tempfile.TemporaryDirectory() as scratch:

@@ -23,12 +23,13 @@ from cmarl_opt import generators
 
 def ours(game: cmarl_opt.Game, cap: float, tolerance: str, policies: str) -> dict[str, Any]:
     """The time to a certificate that the checker has read and accepted."""
-    # These two are long enough to load the compiled kernels and the sparse solvers.
+    # These are long enough to load the compiled kernels and the sparse solvers.
     cmarl_opt.solve(generators.matching(2, 4), tol="1e-6")
     cmarl_opt.solve(generators.random_game(410, (2, 2), 1), tol="1e-5")
     options: dict[str, Any] = {"policies": policies} if policies else {}
     if policies:
-        cmarl_opt.solve("infection-ring", policies="local,shared", tol="1e-3")  # Loads its search.
+        cmarl_opt.solve("infection-ring", policies="local,shared", tol="1e-3")
+        cmarl_opt.solve(generators.two_robots(3, 3), policies="local,deterministic", tol="0.1")
     gc.collect()  # The imports' garbage is not the solve's.
     start, cpu_start = time.perf_counter(), time.process_time()
     result = cmarl_opt.solve(game, tol=tolerance, time_limit=cap, **options)
