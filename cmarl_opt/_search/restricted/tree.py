@@ -17,7 +17,7 @@ from cmarl_opt._search import log, settings
 from cmarl_opt._search.tree import Node, Tree
 
 from .choices import ChoiceRelaxation
-from .exact_choices import exact_leaf
+from .exact_choices import exact_leaf, simple_weights
 from .leaves import Cut, Relaxed, RowBox, RowLeaf, Weights, value_bound
 from .row_game import RowGame
 
@@ -130,11 +130,8 @@ class RowTree(Tree[RowLeaf, _Tip]):
 
     def _sharpen(self, node: RowNode, tip: _Tip) -> None:
         """Try for a better bound in rationals."""
-        simple = (
-            Fraction(w).limit_denominator(settings.SIMPLE_MULTIPLIER)
-            for w in tip.relaxed.leaf.weights.tolist()
-        )
-        leaf = exact_leaf(self._choices, tip.box.hi > 0, self.weights or tuple(simple), self.budget)
+        weights = self.weights or simple_weights(tip.relaxed.leaf)
+        leaf = exact_leaf(self._choices, tip.box.hi > 0, weights)
         tip.sharpened = True
         if self._bound_of(leaf) < node.bound:
             self.replace_best(self._node(leaf, tip))

@@ -42,8 +42,8 @@ def advice(layout: Layout, columns: Columns, solution: Solution) -> tuple[Floats
     if len(actions) > 2:
         variances = _dependence(layout.rows == row, tuples, shares, corners.all - rows[row])
         action = int(actions[(variances + 1e-12 * (most - least) ** 2)[actions].argmax()])
-    at = _cut_point(least[action], most[action], suggestion[row, action])
-    return suggestion, Cut(row, action, at)
+    mean = np.clip(suggestion[row], least, most)[action]
+    return suggestion, Cut(row, action, _cut_point(least[action], most[action], mean))
 
 
 def _choosing(rows: Ints, tuples: Tuples, shares: Floats, excess: Floats, usage: Floats) -> Floats:
@@ -84,7 +84,11 @@ def _by_agent(tuples: Tuples, numbers: Floats) -> Iterator[tuple[Ints, Floats]]:
 
 
 def _cut_point(least: float, most: float, mean: float) -> float:
-    """A short dyadic number between the middle of a range and `mean`."""
+    """A short dyadic number between the middle of a range and `mean`, or just beside 0 or 1."""
     middle, grid = (least + most) / 2, 2.0 ** np.floor(np.log2(most - least) - 5)
-    lean = settings.WIDE_CUT_LEAN if most - least > 0.75 else settings.CUT_LEAN
-    return float(grid * np.rint((middle + lean * (min(max(mean, least), most) - middle)) / grid))
+    if most - least < settings.EDGE_RANGE and (least == 0 or most == 1):
+        # The best rows may well have exactly that probability, and halving would only creep there.
+        edge = float(most == 1)
+        if abs(mean - edge) < 0.6 * (most - least):
+            return float(abs(edge - grid))
+    return float(grid * np.rint((middle + settings.CUT_LEAN * (mean - middle)) / grid))

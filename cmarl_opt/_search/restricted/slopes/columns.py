@@ -88,7 +88,9 @@ class Layout:
         view, (agents, points) = self.view, self.rows.shape
         numbers = [view.signals.transpose(1, 2, 0), np.abs(view.signals).transpose(1, 2, 0)]
         sparse_work = len(view.sparse_rows.data) / view.available.size + 2 * agents
-        self.is_dense = points <= settings.DENSE_SPEED * sparse_work
+        self.is_dense = points <= settings.DENSE_SPEED * (
+            sparse_work + settings.SPARSE_OVERHEAD / view.available.size
+        )
         if self.is_dense:
             moves = view.moves if isinstance(view.moves, np.ndarray) else view.moves.toarray()
             numbers.append(
