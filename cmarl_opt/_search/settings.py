@@ -165,3 +165,38 @@ UNIFORM_SHARE = 0.1  # mixed into the start of mirror ascent, in which a 0 would
 MIRROR_STEPS = 150  # Most of the gain comes in the first twenty.
 LEAST_MIRROR_GAIN = 1e-5  # of the value, in eight steps
 MOST_MULTIPLIER = 1e4  # Where the limits cannot be met, the multipliers would grow without end.
+
+# Any class: the optimum and the dual
+
+TURNS_PER_AIM = 16  # The default tolerance follows the upper bound, but only slowly.
+CLASS_WORK_FOR_EXACT = 2e6  # spent by default on the leaves that tie with the best policy
+MOST_PLANS = 200  # for the multipliers of one box; a dozen is usual
+PLANS_UNCERTAIN_SHARE = 0.05  # of a box's gap; better multipliers that close less are not sought
+UNUSED_OCCUPATION = 1e-14  # A smaller one is only what a linear solve leaves behind.
+DOUBT = 1e4  # rounding errors per step; an action this far below the best cannot be the best
+MOST_DUAL_ROUNDS = 300  # of local search before a tree is planted; a dozen is usual
+MULTIPLIER_DIGITS = 11  # of the dual's tree; more would be noise, and make every number longer
+MIXTURE_MARGIN = 1e-9  # of slack, in a second mixture that rounding cannot make infeasible
+MIXTURE_LOSS = 1e-11  # A mixture that rounding costs more sits on a limit, and is made exact.
+
+# Deterministic rows. A step is about one move of a sum.
+
+STEPS_PER_WORK = 200  # A compiled step takes about 5 ns.
+STEPS_BEFORE_CLIMBING = 500_000  # A smaller search ends before local search would pay,
+STEPS_BEFORE_RACING = 2_000_000  # or a second tree would.
+LEADERS_SHARE = 6  # times each other tree's work; a lead that misleads costs that factor
+FEWEST_STEPS = 20_000  # in a tree's turn, which grows with the tree; fewer is all overhead
+MOST_STEPS = 20_000_000  # a tenth of a second, so that Ctrl-C and the clock are heeded
+PLUNGE_TURN = 4  # Every so many turns ignore the other leaves, to find policies on the way.
+LEAST_DEPTH = 1e-4  # of the gap; a turn takes all leaves that are this near the highest
+LEAST_PADDING = 256  # rounding errors on each q; a leap can be about as many sweeps long
+MOST_SWEEPS = 2000  # of one line at a node; reached only with a discount very near 1
+MOST_LINE_STEPS = 4_000_000  # of one line at an open node, so that no turn is very long
+LEAST_LEAP = 0.1  # sweeps; a shorter leap is not worth a look at the other actions
+MOST_LAPS = 10  # round cycles, where visits weigh the points of a row
+MOST_DEMAND_PASSES = 20  # Demands that still creep round a cycle go straight to their limit.
+THINNING_GROWTH = 1.3  # A tree whose cost matters is measured again when it has grown this much.
+SPARE_SHARE = 0.2  # of a proof's size, for the error of that measurement and the last turn
+SWITCH_PENALTY = 100.0  # on a missed limit in local search, so high that feasibility comes first
+SINGLE_SWITCHES = 6  # are tried when no group of rows gains; later ones promise too little
+MOST_SWITCHES = 200  # in one climb; most end within twenty
