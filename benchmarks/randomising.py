@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from classes import print_heading, with_histories
 from speed import fill_kernel_cache, measure, print_row
 from threadpoolctl import threadpool_limits
 
@@ -60,11 +61,6 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
         yield Case(name, partial(generator, *arguments), policies, seconds)
     for path in options.games:
         yield Case(path.name.partition(".")[0], partial(cmarl_opt.load, path), "local,shared")
-
-
-def with_histories(path: Path, horizon: int) -> cmarl_opt.Game:
-    game = cmarl_opt.load(path, discount=1, horizon=horizon, observations=True)
-    return cmarl_opt.with_memory(game, horizon - 1)
 
 
 def games(options: argparse.Namespace) -> None:
@@ -130,11 +126,6 @@ def growth(options: argparse.Namespace) -> None:
         size = len(game.view.sparse_rows.data)
         cells = f"{seconds:.3g}", f"{megabytes:.3g}", f"{1e6 * seconds / size:.3g}"
         print_row(f"{states:,}", f"{size:,}", *cells)
-
-
-def print_heading(*headers: str) -> None:
-    print_row(*headers)
-    print_row(*["---"] * len(headers))
 
 
 def main() -> None:
