@@ -22,7 +22,6 @@ class Stop(Enum):
     EFFORT = "no exact proof was found within the effort allowed"
     PROOF_SIZE = "the proof reached its size limit"
     PRECISION = "floating point gets no closer, and the game is too large for exact arithmetic"
-    TOO_LARGE = "the class is too large to search"
     NO_RATIONAL_POLICY = "the search stalled before it found a feasible policy"
     BOUNDS_APART = "the search stalled before the bounds met"
 

@@ -28,7 +28,7 @@ from cmarl_opt._solving.result import Result, Verified
 from cmarl_opt._solving.solve import certified
 
 from .jobs import Outcome
-from .proofs import Proof
+from .proofs import Certified
 from .shelf import Slot
 
 Words = tuple[str, ...]
@@ -77,7 +77,7 @@ class Climb:
         self.spaces, self.game = spaces, spaces[()].game
         self.checked, self.tolerance = CheckedGame(self.game), Tolerance.of(self.game, asked)
         self.slots = {w: Slot(folder, self.game.name, s) for w, s in spaces.items() if folder}
-        self.proofs: dict[Words, Proof] = {}
+        self.proofs: dict[Words, Certified] = {}
         self.unsaved: list[str] = []
         self.reasons: dict[Words, str | None] = {}
         """For each class whose search is over: why it stopped short, if it did."""
@@ -86,7 +86,7 @@ class Climb:
     def turns(self, budget: Budget) -> Iterator[None]:
         """Solve the classes. It pauses before each search, and at the end."""
         for words, slot in self.slots.items():
-            if stored := Proof.among(slot.read(), slot.space):
+            if stored := Certified.among(slot.read(), slot.space):
                 self._keep(words, stored, new=False)
                 if Outcome.of(stored.bounds, self.tolerance, None).settled:
                     self.reasons[words] = None
@@ -153,7 +153,7 @@ class Climb:
         if not hurried:
             self.reasons[words] = result.reason
 
-    def _is_settled_by_others(self, words: Words, own: Proof) -> bool:
+    def _is_settled_by_others(self, words: Words, own: Certified) -> bool:
         alone = Outcome.of(own.bounds, self.tolerance, None)
         return self.row(words).outcome.settled and not alone.settled
 
@@ -163,11 +163,11 @@ class Climb:
         best = max(inside, key=lambda proof: proof.bounds.optimum.lower, default=None)
         start = best.policy(space) if best else None
         result = certified(space, self.tolerance.asked, budget, checked=self.checked, start=start)
-        proof = Proof.of(result).joined(earlier, self.game)
+        proof = Certified.of(result).joined(earlier, self.game)
         self._keep(words, proof, new=proof is not earlier)
         return result
 
-    def _keep(self, words: Words, proof: Proof, *, new: bool) -> None:
+    def _keep(self, words: Words, proof: Certified, *, new: bool) -> None:
         self.proofs[words] = proof
         try:
             if self.slots and (new or proof.replaces != 0):

@@ -13,7 +13,7 @@ from cmarl_opt._model.tolerance import Tolerance
 from cmarl_opt._solving.result import Status, Verified
 from cmarl_opt._solving.solve import certified
 
-from .proofs import Proof
+from .proofs import Certified
 
 
 @dataclass(frozen=True)
@@ -60,20 +60,20 @@ class Job(NamedTuple):
 class Done(NamedTuple):
     key: int
     outcome: Outcome
-    proof: Proof | None = None
+    proof: Certified | None = None
     """To be stored, unless it is in its place already."""
 
 
 def work(job: Job) -> Done:
     """Solve, unless a stored proof is about this game and class and meets the tolerance."""
     space, tolerance = PolicySpace(job.game, job.policies), Tolerance.of(job.game, job.tol)
-    best = earlier = Proof.among(job.stored or (), space)
+    best = earlier = Certified.among(job.stored or (), space)
     if best and (outcome := Outcome.of(best.bounds, tolerance, None)).settled:
         outcome = replace(outcome, resumed=True)
     else:
         start = earlier.policy(space) if earlier else None
         result = certified(space, job.tol, Budget(job.time_limit), start=start)
-        best = Proof.of(result).joined(earlier, job.game)
+        best = Certified.of(result).joined(earlier, job.game)
         outcome = Outcome.of(best.bounds, tolerance, result.reason)
     in_place = best is earlier and best.replaces == 0
     return Done(job.key, outcome, None if job.stored is None or in_place else best)

@@ -16,18 +16,18 @@ from cmarl_opt._solving.verify import verify
 
 
 @dataclass(frozen=True)
-class Proof:
+class Certified:
     bounds: Verified
     certificate: dict[str, Any]
     replaces: int | None = None
     """The position, among the stored documents, of one that proves no more than this."""
 
     @classmethod
-    def of(cls, result: Result) -> "Proof":
+    def of(cls, result: Result) -> "Certified":
         return cls(Verified(result.optimum, result.dual), result.certificate)
 
     @classmethod
-    def among(cls, stored: Iterable[object], space: PolicySpace) -> "Proof | None":
+    def among(cls, stored: Iterable[object], space: PolicySpace) -> "Certified | None":
         """The first document that the checker accepts as a proof about this game and class."""
         for position, document in enumerate(stored):
             with suppress(CmarlError):
@@ -43,7 +43,7 @@ class Proof:
             return None
         return stored_policy(space, self.certificate["optimum"]["policy"])
 
-    def joined(self, other: "Proof | None", game: Game) -> "Proof":
+    def joined(self, other: "Certified | None", game: Game) -> "Certified":
         """A proof of the better of each bound, to take the place of `other`."""
         if other and _covers(other.bounds, self.bounds):
             return other
@@ -54,14 +54,14 @@ class Proof:
         except CmarlError:  # Their versions do not mix. Neither may then take the other's place.
             return min(other, replace(self, replaces=None), key=_widths)
 
-    def _spliced(self, other: "Proof", game: Game) -> "Proof":
+    def _spliced(self, other: "Certified", game: Game) -> "Certified":
         best = dict(max(self.certificate, other.certificate, key=lambda c: str(c["format"])))
         for part in ("optimum", "dual"):
             claims = [(getattr(p.bounds, part), p.certificate) for p in (self, other)]
             _, below = max(claims, key=lambda claim: claim[0].lower)
             _, above = min(claims, key=lambda claim: claim[0].upper)
             best[part] = spliced(part, below, above)
-        return Proof(verify(best, game=game), best)
+        return Certified(verify(best, game=game), best)
 
 
 def _covers(one: Verified, other: Verified) -> bool:
@@ -69,5 +69,5 @@ def _covers(one: Verified, other: Verified) -> bool:
     return all(own.lower >= its.lower and own.upper <= its.upper for own, its in pairs)
 
 
-def _widths(proof: Proof) -> tuple[Extended, Extended]:
+def _widths(proof: Certified) -> tuple[Extended, Extended]:
     return proof.bounds.optimum.width, proof.bounds.dual.width

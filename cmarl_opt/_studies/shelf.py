@@ -19,7 +19,7 @@ from cmarl_opt._base.options import path_option
 from cmarl_opt._formats.files import PathLike, check_writable, write_json
 from cmarl_opt._model.policy_class import PolicySpace
 
-from .proofs import Proof
+from .proofs import Certified
 
 _LOCK_SECONDS = 10
 """A lock is held only for renaming, so one that lasts this long was left by a killed process."""
@@ -48,14 +48,14 @@ class Slot:
         self._seen = list(self._stamps())
         return [_document(self._path(position)) for position in range(len(self._seen))]
 
-    def keep(self, proof: Proof) -> Proof:
+    def keep(self, proof: Certified) -> Certified:
         """Store a proof, joined with any that another process has stored since `read`."""
         with located(self._path(0)):
             while not self._stored(proof):
-                proof = proof.joined(Proof.among(self.read(), self.space), self.space.game)
+                proof = proof.joined(Certified.among(self.read(), self.space), self.space.game)
         return replace(proof, replaces=0)
 
-    def _stored(self, proof: Proof) -> bool:
+    def _stored(self, proof: Certified) -> bool:
         """Put a proof first, unless the files have changed."""
         write_json(draft := self.folder / f".{uuid.uuid4().hex}.json.gz", proof.certificate)
         try:
