@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 import cmarl_opt
 from cmarl_opt import at_least, from_arrays, generators, plain_checker, solve
 from cmarl_opt._base import notation
-from cmarl_opt._search.restricted.deterministic.kernels import settings
+from cmarl_opt._search import settings
 
 
 class Small:

@@ -4,22 +4,21 @@ That is a constrained MDP. Its multipliers are found by cutting planes: plan for
 add the plan to those so far, and take the multipliers of their best mixture.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Floats
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._base.numbers import Extended
 from cmarl_opt._model.floats import Plan
+from cmarl_opt._search import settings
 from cmarl_opt._search.master import best_mix
 
 from .conflict import settle
-from .leaves import FloatLeaf, Relaxed, value_bound
+from .leaves import FloatLeaf, Relaxed, RowLeaf
 from .row_game import RowGame
-
-_MOST_PLANS = 200
-_UNCERTAIN_SHARE = 0.05
-"""A box's multipliers are good enough once better ones could close only this much of its gap."""
 
 
 class _Planned(NamedTuple):
@@ -32,6 +31,7 @@ class ChoiceRelaxation:
         """With `weights` it bounds that Lagrangian; without, the feasible policies' value."""
         self.game, self.budget = game, budget
         self.fixed = weights is not None or not len(game.missable)
+        self._is_lagrangian = weights is not None
         self.first_weights = np.eye(len(game.offsets))[0] if weights is None else weights
         self._points = np.arange(len(game.view.initial))
         self._signal_sizes = np.abs(game.view.signals)
@@ -47,7 +47,9 @@ class ChoiceRelaxation:
     def solve_box(self, box: Flags, parent: FloatLeaf, cutoff: float) -> Relaxed:
         """For the actions [row, action] of a box, no more tightly than `cutoff` calls for."""
         self.budget.spend(3 * self._plan_work)
-        return self._solve(box, parent.weights, cutoff, _UNCERTAIN_SHARE, parent.potential)
+        return self._solve(
+            box, parent.weights, cutoff, settings.PLANS_UNCERTAIN_SHARE, parent.potential
+        )
 
     def _solve(
         self,
@@ -60,7 +62,7 @@ class ChoiceRelaxation:
         allowed = self.allowed(box)
         best = latest = self.planned(allowed, weights, guess)
         occupations, gains, shares = [], [], {0: 1.0}
-        while value_bound(best.leaf) > cutoff:
+        while self.bound_of(best.leaf) > cutoff:
             occupations.append(self._occupation(latest.plan))
             if self.fixed:
                 break
@@ -69,7 +71,9 @@ class ChoiceRelaxation:
             mix = best_mix(np.array(gains))
             shares, least = mix.shares, mix.value + 2 * best.leaf.error if mix.feasible else -np.inf
             enough = uncertain_share * min(best.leaf.bound - cutoff, 1.0)
-            stalled = np.array_equal(mix.weights, latest.leaf.weights) or len(gains) > _MOST_PLANS
+            stalled = (
+                np.array_equal(mix.weights, latest.leaf.weights) or len(gains) > settings.MOST_PLANS
+            )
             if best.leaf.bound - least <= enough or stalled or self.budget.over:
                 break
             latest = self.planned(allowed, mix.weights, latest.leaf.potential)
@@ -79,6 +83,12 @@ class ChoiceRelaxation:
             return Relaxed(best.leaf)
         occupation = np.asarray(sum(share * occupations[i] for i, share in shares.items()))
         return Relaxed(best.leaf, *settle(self.game, box, best.plan.action_values, occupation))
+
+    def bound_of(self, leaf: RowLeaf) -> Extended:
+        """What a leaf says of the Lagrangian, or of the feasible policies' value."""
+        if self._is_lagrangian or not leaf.infeasible:
+            return leaf.bound
+        return -math.inf if leaf.bound < 0 else math.inf
 
     def allowed(self, box: Flags) -> Flags:
         """[point, joint action]"""

@@ -3,11 +3,11 @@
 import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Floats
+from cmarl_opt._search import settings
 
 from .leaves import Cut
 from .row_game import RowGame
 
-_NEGLIGIBLE = 1e-14
 _HUGE = 1e300
 
 
@@ -19,7 +19,7 @@ def settle(
     `action_values` and `occupation` are the plan's, by point and joint action. There is no cut once
     the box leaves one action in every row that is visited.
     """
-    occupation = np.where(occupation > _NEGLIGIBLE, occupation, 0.0)
+    occupation = np.where(occupation > settings.UNUSED_OCCUPATION, occupation, 0.0)
     usage = game.summed(game.view.marginals(occupation))
     if not game.deterministic:
         return game.normalised(usage), None

@@ -13,7 +13,7 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._proof.cost import Cost
-from cmarl_opt._search import log
+from cmarl_opt._search import log, settings
 from cmarl_opt._search.found import Task
 from cmarl_opt._search.notary import Candidate
 
@@ -23,9 +23,6 @@ from .optimum import OptimumSearch
 from .pool import Pool
 from .tree import raised
 from .trees import Ceiling, ClassTree, is_played_once, planted, pure_twin
-
-_MOST_ROUNDS = 300
-_DIGITS = 11
 
 
 class DualSearch:
@@ -103,7 +100,7 @@ class DualSearch:
     def _fill_pool(self, enough: float) -> Any:
         """Add policies until climbing beats the mixture by at most `enough`; the last weights."""
         pool, hint = self.pool, self.optimum.stationary_weights
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(settings.MOST_DUAL_ROUNDS):
             # Without a gap the mixture is the incumbent alone, which says little about λ.
             hint_fits = not pool.exact and pool.best_lagrangian(hint) <= pool.value + enough
             weights = hint if hint_fits else pool.mix.weights
@@ -125,4 +122,4 @@ class DualSearch:
         weights = self.game.evened(weights)
         if self.pool.exact:
             return tuple(weights)
-        return tuple(Fraction(f"{weight:.{_DIGITS}e}") for weight in weights)
+        return tuple(Fraction(f"{weight:.{settings.MULTIPLIER_DIGITS}e}") for weight in weights)

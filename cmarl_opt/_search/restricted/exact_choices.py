@@ -16,29 +16,26 @@ from cmarl_opt._base.arrays import Flags, Floats
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.numbers import from_flint, to_flint
 from cmarl_opt._model.chain import next_points, signal_at
+from cmarl_opt._search import settings
 
 from .choices import ChoiceRelaxation
 from .leaves import ExactLeaf, FloatLeaf, Weights
 from .row_game import RowGame
 
-_SIMPLE = 10**5
-_DOUBT = 1e4
-"""An action this many rounding errors below the best cannot be the best."""
-
 _Action = tuple[fmpq, list[tuple[int, fmpq]]]
 """The weighted signals, and γP as (next point, entry)."""
 
 
-def exact_leaf(
-    floats: ChoiceRelaxation, box: Flags, weights: Weights, budget: Budget | None = None
-) -> ExactLeaf:
+def exact_leaf(floats: ChoiceRelaxation, box: Flags, weights: Weights) -> ExactLeaf:
     """`box` is [row, action]: whether it is allowed."""
     game, allowed, budget = floats.game, floats.allowed(box), floats.budget
     rough, plan = floats.planned(allowed, np.array(weights, float))
     q, rough_values = plan.action_values, plan.state_values
     error = rough.error + float(np.abs(q.max(axis=1) - rough_values).max()) + 1e-300
     steps_left = _steps_left(game)
-    doubtful = allowed & ~(q < q.max(axis=1, keepdims=True) - _DOUBT * error * steps_left.max())
+    doubtful = allowed & ~(
+        q < q.max(axis=1, keepdims=True) - settings.DOUBT * error * steps_left.max()
+    )
     budget.spend(300 + 4 * len(q) + len(game.view.sparse_rows.data) / 8)
 
     exact = game.space.game
@@ -46,7 +43,7 @@ def exact_leaf(
     actions = _actions(game, starts, np.where(doubtful, q, np.nan), weights, budget)
     values = _backward_induction(actions) if exact.episodic else _policy_iteration(actions, budget)
 
-    spare = error * _DOUBT / 10
+    spare = error * settings.DOUBT / 10
     potential = _rounded_up(rough_values + spare * steps_left, spare / 2, game.scaling.exponents[0])
     for point, value in values.items():
         potential[point] = from_flint(value)
@@ -57,7 +54,8 @@ def exact_leaf(
 
 def simple_weights(leaf: FloatLeaf) -> Weights:
     """The simple fractions that a leaf's weights may stand for."""
-    return tuple(Fraction(w).limit_denominator(_SIMPLE) for w in leaf.weights.tolist())
+    most = settings.SIMPLE_DENOMINATOR**2  # A multiplier is a ratio of two simple fractions.
+    return tuple(Fraction(w).limit_denominator(most) for w in leaf.weights.tolist())
 
 
 def single_weights(game: RowGame) -> list[Weights]:

@@ -9,15 +9,12 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.parts import Witness
+from cmarl_opt._search import settings
 from cmarl_opt._search.incumbent import Incumbent
 from cmarl_opt._search.master import Mix, best_mix
 from cmarl_opt._search.notary import Candidate
 
 from .row_game import RowGame
-
-_NOISE = 1e-12
-_MARGIN = 1e-9
-_ROUNDING_LOSS = 1e-11
 
 
 class Pool:
@@ -45,7 +42,7 @@ class Pool:
     def noise(self, weights: Any) -> float:
         """Lagrangians this close may differ by rounding alone."""
         size = max(abs(candidate.gains[0]) for candidate in self.mixed or self.policies)
-        return float(_NOISE * (weights[0] * size + sum(weights[1:])))
+        return float(settings.VALUE_NOISE * (weights[0] * size + sum(weights[1:])))
 
     def add(self, *candidates: Candidate) -> None:
         if fresh := [candidate for candidate in candidates if candidate not in self.policies]:
@@ -64,11 +61,11 @@ class Pool:
         """A value, and a mixture of witnesses near `mix` that is proved to be worth that much."""
         candidates, game = self.mixed, self.game
         if self.mix.feasible and not self.exact:  # Rounding may call for policies with slack.
-            margins = _MARGIN * np.isin(np.arange(len(game.offsets)), game.missable)
-            safer = (self.policies[i] for i in best_mix(self._gains - margins).shares)
+            margins = settings.MIXTURE_MARGIN * np.isin(np.arange(len(game.offsets)), game.missable)
+            safer = (self.policies[i] for i in _float_mix(self._gains - margins).shares)
             candidates += [candidate for candidate in safer if candidate not in candidates]
         value, parts = self._mix_witnesses(candidates, exact=self.exact)
-        if value < self.value - _ROUNDING_LOSS and self.notary.exact_is_quick:
+        if value < self.value - settings.MIXTURE_LOSS and self.notary.exact_is_quick:
             return self._mix_witnesses(candidates, exact=True)  # It sits exactly on a limit.
         return value, parts
 
@@ -87,4 +84,14 @@ class Pool:
             known = (self.notary.appraise(candidate, exact=True) for candidate in self.policies)
             self.mix = best_mix(np.array([appraisal.gains for appraisal in known], object))
         else:
-            self.mix = best_mix(self._gains)
+            self.mix = _float_mix(self._gains)
+
+
+def _float_mix(gains: Floats) -> Mix:
+    """In units of the best value, which a huge penalty can make very small."""
+    size = min(abs(gains[:, 0].max()), 1.0)
+    unit = 2.0 ** math.frexp(size)[1] if 1e-100 < size < 1e-3 else 1.0
+    shares, weights, value = best_mix(np.column_stack([gains[:, 0] / unit, gains[:, 1:]]))
+    if weights[0]:
+        weights[1:], value = unit * weights[1:], unit * value
+    return Mix(shares, weights, value)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cmarl_opt._base.budget import Stop, Stopped
 from cmarl_opt._base.numbers import ONE, ZERO, Extended
 from cmarl_opt._model.tolerance import Tolerance
+from cmarl_opt._search import settings
 from cmarl_opt._search.claims import SEARCH_SHARE
 from cmarl_opt._search.found import Task
 
@@ -15,10 +16,6 @@ from .dual import DualSearch
 from .optimum import OptimumSearch
 from .tree import raised
 from .trees import Ceiling, ClassTree
-
-_STEPS_PER_AIM = 16
-_A_LITTLE_WORK = 2e6
-_MUCH_WORK = 3e7
 
 
 class _Aims(NamedTuple):
@@ -70,7 +67,9 @@ class ClassSearch:
 
     def _close_exactly(self, tolerance: Tolerance, *, insist: bool) -> None:
         if not insist or self.budget.time_limit == math.inf:
-            self.budget.allowance = _MUCH_WORK if insist else _A_LITTLE_WORK
+            self.budget.allowance = (
+                settings.WORK_FOR_INSISTING if insist else settings.CLASS_WORK_FOR_EXACT
+            )
         self._make_exact()
         # Leaves with slopes are never exact, so rows that randomise can close only at the root.
         if insist or self.game.deterministic or all(tree.size == 1 for tree in self._trees):
@@ -81,7 +80,7 @@ class ClassSearch:
         aims = self._aims(tolerance)
         for step in count(1):
             # The default tolerance follows the upper bound too, but only slowly.
-            if aims.values != self._values or step % _STEPS_PER_AIM == 0:
+            if aims.values != self._values or step % settings.TURNS_PER_AIM == 0:
                 aims = self._aims(tolerance)
             optimum_is_open = self.upper.value > aims.optimum
             dual_is_open = dual is not None and dual.upper.value > aims.dual

@@ -6,13 +6,9 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._search import settings
 
 from .row_game import RowGame
-
-_PENALTY = 100.0
-"""The price of a missed limit, so high that feasibility comes first."""
-_SINGLE_TRIALS = 6
-_MOST_MOVES = 200
 
 
 def switch(game: RowGame, rows: Floats, weights: Floats | None, budget: Budget) -> Floats:
@@ -22,10 +18,10 @@ def switch(game: RowGame, rows: Floats, weights: Floats | None, budget: Budget) 
         """Of gains[k, …]."""
         if weights is not None:
             return np.tensordot(weights, gains, 1)
-        return np.asarray(gains[0] + _PENALTY * np.minimum(gains[1:], 0).sum(axis=0))
+        return np.asarray(gains[0] + settings.SWITCH_PENALTY * np.minimum(gains[1:], 0).sum(axis=0))
 
     gains, gradients, _ = game.derivatives(rows)
-    for _ in range(_MOST_MOVES):
+    for _ in range(settings.MOST_SWITCHES):
         changes = gradients - (gradients * rows).sum(axis=2, keepdims=True)
         promises = merit(gains[:, None, None] + changes) - merit(gains)
         for trial in _trials(game, rows, np.where(game.available, promises, 0.0)):
@@ -49,7 +45,7 @@ def _trials(game: RowGame, rows: Floats, promises: Floats) -> Iterator[Floats]:
     while len(own) > 1:
         groups.append(own)
         own = own[: len(own) // 4]
-    for group in [*groups, *order[:_SINGLE_TRIALS]]:
+    for group in [*groups, *order[: settings.SINGLE_SWITCHES]]:
         trial = rows.copy()
         trial[group] = best[group]
         yield trial

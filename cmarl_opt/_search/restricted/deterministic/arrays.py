@@ -7,10 +7,10 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Floats
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._search import settings
 from cmarl_opt._search.compiling.runner import run
 from cmarl_opt._search.restricted.row_game import RowGame
 
-from .kernels import settings
 from .kernels.entry import grow_or_thin
 from .kernels.structures import (
     ENTRIES,

@@ -8,10 +8,10 @@ import numpy as np
 
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._proof.cost import Cost, Ledger
+from cmarl_opt._search import settings
 from cmarl_opt._search.restricted.leaves import ExactLeaf
 
 from .arrays import Arrays
-from .kernels import settings
 
 
 class Forecast:

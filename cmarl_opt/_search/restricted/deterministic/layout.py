@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cmarl_opt._base.arrays import Flags, Floats
+from cmarl_opt._search import settings
 from cmarl_opt._search.restricted.leaves import FloatLeaf
 from cmarl_opt._search.restricted.row_game import RowGame
 from cmarl_opt._search.scaling import EPSILON
 
-from .kernels import settings
 from .kernels.structures import Lines, Moves, View
 
 _LEAST_ERROR = 1e-300

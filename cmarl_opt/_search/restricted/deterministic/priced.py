@@ -1,7 +1,8 @@
 """A tree over rows that each play one action, whose nodes find their own multipliers.
 
 A line's multipliers are the root's. Where the limits make the gap, and not the ties, they soon fit
-no box, and lines need a thousand times as many nodes as this tree does.
+no box, and lines need a thousand times as many nodes as this tree does. It also solves for
+its values, and so suits a discount too near 1 for sweeps.
 """
 
 import math
@@ -12,13 +13,12 @@ from cmarl_opt._base.budget import Stop
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.cost import Cost, Ledger
 from cmarl_opt._proof.parts import Split, UpperBound
+from cmarl_opt._search import settings
 from cmarl_opt._search.restricted.choices import ChoiceRelaxation
 from cmarl_opt._search.restricted.exact_choices import exact_leaf, simple_weights, single_weights
 from cmarl_opt._search.restricted.leaf_proof import as_leaf
-from cmarl_opt._search.restricted.leaves import Cut, Relaxed, RowLeaf, value_bound
+from cmarl_opt._search.restricted.leaves import Cut, Relaxed, RowLeaf, Weights
 from cmarl_opt._search.tree import Node, Tree
-
-from .kernels import settings
 
 
 @dataclass(slots=True, eq=False)
@@ -32,13 +32,17 @@ class _Tip:
 
 
 class PricedTree:
-    def __init__(self, choices: ChoiceRelaxation, first: Relaxed, ledger: Ledger) -> None:
+    def __init__(
+        self, choices: ChoiceRelaxation, first: Relaxed, weights: Weights | None, ledger: Ledger
+    ) -> None:
+        """With `weights`, every node has just those."""
+        self.weights = weights
         self.choices, self.game, self.ledger = choices, choices.game, ledger
-        self.tree = Tree(self._node(first.leaf, _Tip(self.game.available, first, True)), ledger)
+        root = self._node(first.leaf, _Tip(self.game.available, first, is_solved=True))
+        self.tree = Tree(root, ledger)
+        ledger.enter(self.tree, Cost())  # The race enters only the tree that will be written.
         self.steps = 0
         self.stuck: Stop | None = None
-        self.cost = Cost()
-        """None beyond what the tree itself enters in the ledger."""
         self.is_nearly_done = False
 
     @property
@@ -49,9 +53,14 @@ class PricedTree:
     def size(self) -> int:
         return self.tree.size
 
+    @property
+    def cost(self) -> Cost:
+        return self.tree.cost
+
     def blur(self, value: Extended) -> float:
-        """By how much the highest leaf's bound may be off, and some more."""
-        return settings.RESOLUTION * self._top[1].relaxed.leaf.error if self.tree.best else 0.0
+        """A bound this near a value cannot be told from it."""
+        error = self._top[1].relaxed.leaf.error if self.tree.best else 0.0
+        return settings.ERRORS_APART * error
 
     def refine(self, value: Extended, target: Extended) -> Floats | None:
         """Return the highest leaf's rows for a try, or else work on it, toward `target`."""
@@ -72,19 +81,22 @@ class PricedTree:
             self.tree.split_best(Split(point, agent, cut.action), *halves)
         else:
             self.stuck = Stop.BOUNDS_APART
+        self.ledger.enter(self.tree, Cost())
         self.steps += int((self.choices.work - work) * settings.STEPS_PER_WORK)
         self.is_nearly_done = self.bound <= target
         return None
 
     def proved(self, ceiling: Extended, claim: Extended) -> UpperBound:
-        nodes = self.tree.preorder(ceiling, lambda n, most: as_leaf(self.game, n.duals, most))
+        nodes = self.tree.preorder(
+            ceiling, lambda n, most: as_leaf(self.game, n.duals, most, self.weights)
+        )
         return UpperBound(claim, nodes)
 
     def _solved(self, box: Flags, cutoff: float, is_exact: bool = False) -> Node[RowLeaf, _Tip]:
         """A node for a box within the highest leaf's."""
         parent, tip = self._top
         relaxed = self.choices.solve_box(box, tip.relaxed.leaf, cutoff)
-        bound = value_bound(relaxed.leaf)
+        bound = self.choices.bound_of(relaxed.leaf)
         work = _Tip(box, relaxed, bound > cutoff, is_exact)
         if work.is_solved and not bound < parent.bound - 2 * relaxed.leaf.error:
             return Node(parent.bound, parent.duals, parent.cost, work)  # The plateau goes on.
@@ -92,18 +104,18 @@ class PricedTree:
 
     def _sharpen(self, node: Node[RowLeaf, _Tip], tip: _Tip) -> None:
         """Try for a better bound in rationals."""
-        lines = [simple_weights(tip.relaxed.leaf)]
-        if tip.is_solved and not tip.relaxed.cut:
+        lines = [self.weights or simple_weights(tip.relaxed.leaf)]
+        if tip.is_solved and not tip.relaxed.cut and not self.weights:
             # Its one policy may miss a limit by too little for floating point.
             lines += single_weights(self.game)
         leaves = [exact_leaf(self.choices, tip.box, weights) for weights in dict.fromkeys(lines)]
-        leaf = min((x for x in leaves if not x.infeasible or x.bound < 0), key=value_bound)
+        leaf = min(leaves, key=self.choices.bound_of)
         tip.is_exact = True
-        if value_bound(leaf) < node.bound:
+        if self.choices.bound_of(leaf) < node.bound:
             self.tree.replace_best(self._node(leaf, tip))
 
     def _node(self, leaf: RowLeaf, tip: _Tip) -> Node[RowLeaf, _Tip]:
-        return Node(value_bound(leaf), leaf, leaf.cost(self.ledger), tip)
+        return Node(self.choices.bound_of(leaf), leaf, leaf.cost(self.ledger), tip)
 
     @property
     def _top(self) -> tuple[Node[RowLeaf, _Tip], _Tip]:

@@ -15,15 +15,14 @@ from cmarl_opt._base.budget import Stop
 from cmarl_opt._base.notation import without_collection
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.parts import UpperBound
-from cmarl_opt._search import log
+from cmarl_opt._search import log, settings
 from cmarl_opt._search.found import Task
 from cmarl_opt._search.restricted.choices import ChoiceRelaxation
 from cmarl_opt._search.restricted.exact_choices import simple_weights, single_weights
-from cmarl_opt._search.restricted.leaves import Weights, value_bound
+from cmarl_opt._search.restricted.leaves import Weights
 from cmarl_opt._search.restricted.row_game import RowGame
 
 from .arrays import Arrays
-from .kernels import settings
 from .layout import Layout
 from .priced import PricedTree
 from .tree import LineTree
@@ -40,15 +39,11 @@ class Race:
         self._choices = ChoiceRelaxation(game, floats, self.budget)
         self.first = self._choices.solve()
         """The relaxation in which every point chooses for itself."""
-        self._first_bound = self.first.leaf.bound if weights else value_bound(self.first.leaf)
+        self._first_bound = self._choices.bound_of(self.first.leaf)
         self.bound: Extended = self._first_bound
         self.stuck: Stop | None = None
         self._suggestion = self.first.suggestion
-        self._waiting = ["conflict", "frontier"]
-        if not self._choices.fixed:  # Without ties there are no conflicts, only limits.
-            self._waiting = (
-                [*self._waiting, "priced"] if task.space.policy_class.tied else ["priced"]
-            )
+        self._waiting = self._entrants(task)
         self._history: dict[_Runner, list[tuple[int, float]]] = {}
         """For each tree, its steps and its bound after each turn."""
         self._cost = self.ledger.leaf()
@@ -73,7 +68,7 @@ class Race:
 
     def too_near(self, value: Extended) -> bool:
         """Whether floating point cannot tell the bound from `value`."""
-        return float(self.bound) - float(value) <= 4 * self._lowest.blur(value)
+        return float(self.bound) - float(value) <= self._lowest.blur(value)
 
     def refine(self, value: Extended, target: Extended) -> None:
         """Give one tree a turn toward `target`. Some policy is known to reach `value`."""
@@ -90,6 +85,14 @@ class Race:
         """The proof of a scaled `ceiling` that is not under `bound`, which is `claim` unscaled."""
         with without_collection():
             return self._lowest.proved(ceiling, claim)
+
+    def _entrants(self, task: Task) -> list[str]:
+        """The trees that may suit the problem, in the order that they start."""
+        if not task.space.policy_class.tied and not self._choices.fixed:
+            return ["priced"]  # Without ties there are no conflicts, only limits.
+        if not self.game.view.stages and self.game.per_step * settings.MOST_SWEEPS < 1:
+            return ["priced", "conflict", "frontier"]
+        return ["conflict", "frontier", *["priced"] * (not self._choices.fixed)]
 
     @property
     def _lowest(self) -> _Runner:
@@ -113,7 +116,7 @@ class Race:
         tree: _Runner
         log.note(self.budget, "a %s tree starts", kind := self._waiting.pop(0))
         if kind == "priced":
-            tree = PricedTree(self._choices, self.first, self.ledger)
+            tree = PricedTree(self._choices, self.first, self.weights, self.ledger)
         else:
             arrays = Arrays(self.game, self._layout, by_conflict=kind == "conflict")
             tree = LineTree(arrays, self._line_weights, self._choices, self.ledger)

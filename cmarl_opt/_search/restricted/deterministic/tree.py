@@ -14,14 +14,13 @@ from cmarl_opt._base.budget import Stop
 from cmarl_opt._base.numbers import Extended
 from cmarl_opt._proof.cost import Cost, Ledger
 from cmarl_opt._proof.parts import UpperBound
-from cmarl_opt._search import log
+from cmarl_opt._search import log, settings
 from cmarl_opt._search.restricted.choices import ChoiceRelaxation
 from cmarl_opt._search.restricted.exact_choices import exact_leaf
 from cmarl_opt._search.restricted.leaves import ExactLeaf, Weights
 
 from .arrays import Arrays
 from .forecast import Forecast
-from .kernels import settings
 from .kernels.structures import COMPLETE
 from .proof import line_proof
 
@@ -50,8 +49,8 @@ class LineTree:
 
         Returns rows that are worth a try, if it came upon any.
         """
-        arrays, per_step, blur = self.arrays, self.game.per_step, self.blur(value)
-        self._cutoff = max(float(target) - 2 * blur, float(value) + blur) / per_step
+        arrays, per_step, margin = self.arrays, self.game.per_step, self._margin(value)
+        self._cutoff = max(float(target) - 2 * margin, float(value) + margin) / per_step
         arrays.set_cutoffs(self._cutoff, -2 * arrays.errors)
         complete, rows = None, None
         if self._exact_bound > max(target, arrays.top * per_step):
@@ -67,7 +66,7 @@ class LineTree:
             self._suggested.add(complete)
             rows = self.game.pure(arrays.allowed(complete).astype(float))
         top = arrays.top * per_step
-        self.bound = max(top + self.blur(top), self._exact_bound)
+        self.bound = max(top + self._margin(top), self._exact_bound)
         self.forecast.update()
         return rows
 
@@ -89,6 +88,10 @@ class LineTree:
         return self.arrays.top <= self._cutoff
 
     def blur(self, value: Extended) -> float:
+        """A bound this near a value cannot be told from it."""
+        return 4 * self._margin(value)
+
+    def _margin(self, value: Extended) -> float:
         """By how much the kernels' bound on a policy of that value may be off, and some more."""
         size = abs(float(value)) if math.isfinite(value) else 0.0
         return 4 * (self._error + self.arrays.search.lines.padding * size / self.game.per_step)
@@ -116,9 +119,9 @@ class LineTree:
         # A complete leaf's one policy may miss a limit by too little for floating point.
         lines = self.weights if nodes.status[node] == COMPLETE else [self.weights[nodes.line[node]]]
         leaves = [exact_leaf(self.choices, box, weights) for weights in lines]
-        self._exact[node] = leaf = min(leaves, key=self._bound_of)
+        self._exact[node] = leaf = min(leaves, key=self.choices.bound_of)
         self.forecast.add(leaf)
-        heapq.heappush(self._exact_heap, (-self._bound_of(leaf), node))
+        heapq.heappush(self._exact_heap, (-self.choices.bound_of(leaf), node))
         self.arrays.set_top(node, -math.inf)
 
     def _split_exact(self) -> int | None:
@@ -136,8 +139,3 @@ class LineTree:
     @property
     def _exact_bound(self) -> Extended:
         return -self._exact_heap[0][0] if self._exact_heap else -math.inf
-
-    def _bound_of(self, leaf: ExactLeaf) -> Extended:
-        if self.arrays.is_limit[self.weights.index(leaf.weights)]:
-            return -math.inf if leaf.bound < 0 else math.inf
-        return leaf.bound

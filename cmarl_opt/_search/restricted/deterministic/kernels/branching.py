@@ -7,10 +7,10 @@ matter. Either can need a thousand times the other's nodes.
 """
 
 from cmarl_opt._search.compiling.marks import in_place, inlined
+from cmarl_opt._search.settings import MOST_LAPS
 
 from .boxes import allows
 from .lowering import ahead
-from .settings import MOST_LAPS
 from .structures import STAMP, STEPS, Search, View
 
 

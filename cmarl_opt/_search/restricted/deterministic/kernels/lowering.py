@@ -3,9 +3,9 @@
 from math import inf
 
 from cmarl_opt._search.compiling.marks import in_place, inlined
+from cmarl_opt._search.settings import LEAST_LEAP, MOST_LINE_STEPS, MOST_SWEEPS
 
 from .boxes import allows, record
-from .settings import LEAST_LEAP, MOST_LINE_STEPS, MOST_SWEEPS
 from .structures import STAMP, STEPS, Search, View
 
 

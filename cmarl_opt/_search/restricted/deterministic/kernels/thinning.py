@@ -8,10 +8,10 @@ oldest entry that can meet it, which is often the root's. Entries with no demand
 from math import inf
 
 from cmarl_opt._search.compiling.marks import in_place, merged
+from cmarl_opt._search.settings import MOST_DEMAND_PASSES
 
 from .boxes import allows, enter, leave
 from .lowering import ahead
-from .settings import MOST_DEMAND_PASSES
 from .structures import SPLIT, Box, Entries, Search, Thinning, View
 
 
