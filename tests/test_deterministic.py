@@ -87,7 +87,8 @@ KINDS = [
     (["local"], {"draws": 1, "discount": "0.99"}),
     (["local"], {"draws": 2, "discount": "0.99", "constraints": 2}),
     (["local"], {"draws": 4, "discount": "0.5", "constraints": 0}),
-    (["local"], {"draws": 1, "discount": "0.9999"}),
+    (["local"], {"draws": 1, "discount": "0.999"}),
+    (["local"], {"draws": 4, "discount": "0.9999"}),
     (["local"], {"draws": 2, "discount": 0}),
     (["local"], {"draws": 1, "discount": 1, "horizon": 3}),
     (["local"], {"draws": 4, "discount": "0.9", "horizon": 3, "constraints": 2}),
@@ -133,6 +134,11 @@ def test_a_huge_penalty_blurs_no_other_policy(seed):
     result = solve(case.game, policies="local,deterministic")
     assert result.optimum.exact
     assert float(result.optimum.lower) == pytest.approx(case.optimum, abs=1e-2)
+
+
+def test_a_huge_penalty_does_not_blur_the_mixture():
+    case = Small(161, ["local"], draws=2, discount=1, horizon=3, penalty=10**12)
+    assert solve(case.game, policies="local,deterministic", tol="1e-3").status == "optimal"
 
 
 def two_doors(rewards, costs, limit):
