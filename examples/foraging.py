@@ -102,6 +102,7 @@ def study(folder: Path, seeds: int = 3, episodes: int = 1500) -> None:
             steps=list(runs[0]),
             policies=GREEDY,
             certificate=best.certificate,
+            time_limit=10,
         )
         print(f"\n{name}: {curves[name]}")
     folder.mkdir(exist_ok=True)
