@@ -368,23 +368,21 @@ class PolicyClass:
                 operands.append(values)
         return operands
 
-    @cached_property
-    def keys(self) -> dict[str, tuple[set[str], set[str]]]:
-        """{kind of object: its required keys, and all that this version knows}"""
-        return {
-            what: (set(keys[0].split()), set(" ".join(keys[: self.version + 1]).split()))
-            for what, keys in KEYS.items()
-        }
-
     def fields(self, value: object, what: str) -> dict[str, Any]:
         """An object with its `KEYS`. Version 1 ignores other keys, and later ones refuse them."""
-        required, known = self.keys[what]
+        required, known = allowed_keys(what, self.version)
         if isinstance(value, dict) and required <= value.keys() <= known:
             return value
         found = fields(value, what, *sorted(required))
         if self.version == 1:
             return {key: found[key] for key in found if key in known}
         return only(found, what, *known)
+
+
+@cache
+def allowed_keys(what: str, version: int) -> tuple[set[str], set[str]]:
+    """The keys that a kind of object must have, and all that this version knows."""
+    return set(KEYS[what][0].split()), set(" ".join(KEYS[what][: version + 1]).split())
 
 
 class Parts:
@@ -589,7 +587,6 @@ def distribution(row: object, indices: int) -> tuple[int, ...]:
     return tuple(shares)
 
 
-@without_collection()
 def policy_values(policies: PolicyClass, policy: object, potentials: object) -> list[Bounds]:
     """Rule 2: bounds on V_0 … V_K under `policy`. They are equal where a potential is exact."""
     game, rows = policies.game, check_policy(policies, policy)
@@ -720,6 +717,7 @@ class Walk:
                     require(len(same) == 1, "under a split without 'at', leaves differ in w or λ")
             except Rejected as error:
                 raise type(error)(f"tree, node {position}: {error}") from None
+        trail.clear()  # It refers back to the walk, which only the garbage collector would free.
         require(not pending, "the tree is incomplete: a leaf is missing")
 
     def enter(self, value: object, length: int, side: Side) -> dict[str, Any]:
@@ -811,12 +809,12 @@ class Line:
 
     def __init__(self, policies: PolicyClass, line: dict[str, Any], barred: list[int]) -> None:
         self.policies, self.barred, game = policies, barred, policies.game
-        weights, unit = read_weights(game, line), number(line["unit"])
+        (weights, _, w_scale), unit = weighted(game, line), number(line["unit"])
         require(unit > 0, "the unit must be positive")
         u, u_scale = vector(items(line["potential"], "the potential", len(policies.points)))
-        in_units = [(Fraction(*weight) / unit).as_integer_ratio() for weight in weights]
+        in_units = [(Fraction(weight, w_scale) / unit).as_integer_ratio() for weight in weights]
         (*factors, factor), self.scale = common([*in_units, (1, u_scale)])
-        self.weights, root = in_lowest_terms(*common(weights)), [n * factor for n in u]
+        self.weights, root = in_lowest_terms(weights, w_scale), [n * factor for n in u]
         self.u: list[Exact] = list(root)
         self.start: Exact = policies.at_start(root)
 
@@ -1388,21 +1386,20 @@ def certificate_version(document: object) -> int:
     return CERTIFICATE_FORMATS.index(name) + 1
 
 
-def read_weights(game: Game, owner: dict[str, Any]) -> list[Ratio]:
-    """The w and λ of a leaf or a line."""
-    infeasible = owner.get("infeasible", False)
+def weighted(
+    game: Game, owner: dict[str, Any], entries: Iterable[object] = ()
+) -> tuple[list[int], list[int], int]:
+    """The w and λ of a leaf or a line, any further entries, and the scale of them all."""
+    infeasible, count = owner.get("infeasible", False), len(game.limits)
     require(isinstance(infeasible, bool), "'infeasible' must be true or false")
-    multipliers = list(map(ratio, items(owner["multipliers"], "multipliers", len(game.limits))))
-    require(all(numerator >= 0 for numerator, _ in multipliers), "a multiplier is negative")
-    return [(0 if infeasible else 1, 1), *multipliers]
+    numbers, scale = vector([*items(owner["multipliers"], "multipliers", count), *entries])
+    require(all(numerator >= 0 for numerator in numbers[:count]), "a multiplier is negative")
+    return [0 if infeasible else scale, *numbers[:count]], numbers[count:], scale
 
 
 def read_leaf(policies: PolicyClass, leaf: dict[str, Any], position: int, boxes: Boxes) -> Leaf:
     game, points = policies.game, len(policies.points)
-    weights, entries = (
-        read_weights(game, leaf),
-        [*items(leaf["potential"], "the potential", points)],
-    )
+    entries = [*items(leaf["potential"], "the potential", points)]
 
     def add_columns(table: object, what: str, actions: int) -> None:
         within(len(entries) + actions * points, MAX_SLOPE_TERMS, "slopes and prices in a leaf")
@@ -1421,14 +1418,12 @@ def read_leaf(policies: PolicyClass, leaf: dict[str, Any], position: int, boxes:
     for table, actions in zip(items(leaf.get("prices", []), "prices", len(priced)), priced):
         add_columns(table, "an agent's prices", actions)
 
-    numbers, own_scale = vector(entries)
-    (*signals, factor), scale = common([*weights, (1, own_scale)])
-    numbers = numbers if factor == 1 else [n * factor for n in numbers]
+    weights, numbers, scale = weighted(game, leaf, entries)
     potential, *rest = (numbers[i : i + points] for i in range(0, len(numbers), points))
     columns = iter(rest)
     slopes = {row: (box, list(islice(columns, len(box.lo)))) for row, box in sloped.items()}
     prices = [list(islice(columns, actions)) for actions in priced]
-    return Leaf(position, boxes, signals, potential, slopes, prices, scale)
+    return Leaf(position, boxes, weights, potential, slopes, prices, scale)
 
 
 @without_collection()

@@ -14,9 +14,8 @@ Flags = NDArray[np.bool_]
 
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """The ranges from each start, of each length, joined end to end."""
-    ends = np.cumsum(lengths)
-    indices: Ints = np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())
-    return indices
+    shifts: Ints = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    return shifts + np.arange(len(shifts))
 
 
 def as_array(value: Any) -> Any:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from cmarl_opt._base.arrays import Ints
-from cmarl_opt._base.notation import without_collection
 from cmarl_opt._base.numbers import exact_text
 from cmarl_opt._model.assembly import numbered
 from cmarl_opt._model.coded import Coded, coded, distinct, distinct_runs
@@ -29,8 +28,7 @@ _Columns = Sequence[Coded[Any]]
 
 def game_document(game: Game) -> dict[str, Any]:
     """In the lowest format that will do. Rows refer to states and actions by index."""
-    with without_collection():
-        return _document(game, _listed, by_name=False)
+    return _document(game, _listed, by_name=False)
 
 
 def write_game(game: Game, path: PathLike) -> None:
@@ -151,12 +149,12 @@ def _merged(flat: Ints, sizes: Sequence[int], kinds: Ints) -> tuple[list[Ints], 
     shape = [size + 1 for size in sizes]
     places = tuple(index + 1 for index in np.unravel_index(flat, sizes))
     keys, kept = np.asarray(np.ravel_multi_index(places, shape)), np.arange(len(flat))
-    stride, kind_count = 1, int(kinds.max(initial=0)) + 1
+    stride, copies = 1, np.bincount(kinds, minlength=1)
     for size in reversed(sizes):
-        if 1 < size <= len(keys):
+        if 1 < size <= min(len(keys), copies.max()):
             place = keys // stride % (size + 1)
             line = keys - place * stride
-            _, groups = distinct(line * kind_count + kinds[kept])
+            _, groups = distinct(line * len(copies) + kinds[kept])
             full = np.bincount(groups)[groups] == size
             stays = ~full | (place == 1)
             keys, kept = np.where(full, line, keys)[stays], kept[stays]

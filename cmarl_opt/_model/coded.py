@@ -24,8 +24,8 @@ class Coded(Generic[_Item]):
         """The entries at `positions`, with only the values that they use."""
         codes = self.codes[positions]
         used = np.bincount(codes, minlength=len(self.values)) > 0
-        values = [self.values[code] for code in np.flatnonzero(used).tolist()]
-        return type(self)(values, (np.cumsum(used) - 1)[codes])
+        values = [self.values[code] for code in used.nonzero()[0].tolist()]
+        return type(self)(values, (used.cumsum() - 1)[codes])
 
     def map(self, function: Callable[[_Item], _Result]) -> "Coded[_Result]":
         return Coded(list(map(function, self.values)), self.codes)
@@ -86,7 +86,7 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     first_places = np.full(span, len(keys))
     np.minimum.at(first_places, keys, np.arange(len(keys)))
     used = first_places < len(keys)
-    return first_places[used], (np.cumsum(used) - 1)[keys]
+    return first_places[used], (used.cumsum() - 1)[keys]
 
 
 def distinct_runs(keys: Ints, starts: Ints) -> tuple[Ints, Ints]:

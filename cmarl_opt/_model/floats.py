@@ -13,6 +13,7 @@ from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget
 from cmarl_opt._base.errors import InputError
 
+from .coded import starts_of
 from .game import Game
 from .linear import FULL_ACCURACY, ChainSolver
 from .policy import ByState
@@ -278,7 +279,7 @@ def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Float
     if game.episodic:
         next_steps = np.repeat(points // states + 1, game.joint_count)[:moving]
         successors = successors + states * np.repeat(next_steps, lengths)
-    starts = np.cumsum(np.pad(lengths, (1, len(cells) - moving)))
+    starts = starts_of(np.append(lengths, np.zeros(len(cells) - moving, np.int64)))
     probabilities = game.transitions.probabilities.floats()[entries]
     signals = zip(game.signal_tables, exponents, strict=True)
     return FloatGame(

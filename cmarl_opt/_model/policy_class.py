@@ -125,10 +125,11 @@ class PolicySpace:
     @cached_property
     def _masks(self) -> Flags:
         """[agent, state, action]"""
-        widest = max(self.game.action_counts)
-        return np.array(
-            [np.pad(m, ((0, 0), (0, widest - m.shape[1]))) for m in self.game.action_masks]
-        )
+        game = self.game
+        masks = np.zeros((len(game.agents), len(game.states), max(game.action_counts)), bool)
+        for own, mask in zip(masks, game.action_masks, strict=True):
+            own[:, : mask.shape[1]] = mask
+        return masks
 
     def _check_availability(self) -> None:
         rows = self._state_rows.ravel()

@@ -34,7 +34,7 @@ class CheckedGame:
 
     def __init__(self, game: Game) -> None:
         self.game = game
-        with checker.without_collection(), _checking():
+        with _checking():
             self.document = game_document(game)
             self._reading = checker.read_game(self.document)
 
@@ -63,15 +63,14 @@ class CheckedGame:
 
     @cached_property
     def _product_play(self) -> checker.PolicyClass:
-        return checker.PolicyClass(self._reading, version=len(checker.CERTIFICATE_FORMATS))
+        return checker.PolicyClass(self._reading)
 
     @cached_property
     def _joint_play(self) -> checker.PolicyClass:
-        joint = checker.single_agent(self._reading)
-        return checker.PolicyClass(joint, version=len(checker.CERTIFICATE_FORMATS))
+        return checker.PolicyClass(checker.single_agent(self._reading))
 
 
-def accept_document(certificate: object, game: Game | None = None) -> Accepted:
+def accept_document(certificate: object, game: Game | None) -> Accepted:
     """Check a certificate from anywhere, and that it is about `game` if one is given."""
     with _checking():
         return _accepted(checker.subject(certificate, game and game_document(game)), certificate)
@@ -87,9 +86,10 @@ def _accepted(policies: checker.PolicyClass, certificate: object) -> Accepted:
 
 @contextmanager
 def _checking() -> Iterator[None]:
-    """Turn the checker's exceptions into the package's."""
+    """Turn the checker's exceptions into the package's, and collect no garbage meanwhile."""
     try:
-        yield
+        with checker.without_collection():
+            yield
     except checker.Unreadable as error:
         raise InputError(str(error)) from None
     except checker.Rejected as error:

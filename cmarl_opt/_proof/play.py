@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -51,11 +52,10 @@ class Play(NamedTuple):
 
     def tables(self) -> list[Coded[Row]]:
         """[agent][point]"""
-        tables = []
-        for uses, count in zip(self.uses, self.actions, strict=True):
-            used, codes = np.unique(uses, return_inverse=True)
-            tables.append(Coded([self.rows[row][:count] for row in used.tolist()], codes))
-        return tables
+        return [
+            Coded(self.rows, uses).take(slice(None)).map(itemgetter(slice(count)))
+            for uses, count in zip(self.uses, self.actions, strict=True)
+        ]
 
     def floats(self) -> list[Floats]:
         """[agent][point, action]"""

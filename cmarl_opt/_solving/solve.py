@@ -116,8 +116,8 @@ def _search(task: Task, *, symmetry: bool) -> Found:
     with single_thread(), np.errstate(all="ignore"):
         if not task.space.words:
             return free.certify(task, symmetry=symmetry)
-        from cmarl_opt._search.restricted import certify as restricted
-
+        with task.budget.uncounted():
+            from cmarl_opt._search.restricted import certify as restricted
         return restricted.certify(task)
 
 
