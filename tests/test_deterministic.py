@@ -12,6 +12,7 @@ import cmarl_opt
 from cmarl_opt import at_least, from_arrays, generators, plain_checker, solve
 from cmarl_opt._base import notation
 from cmarl_opt._search import settings
+from cmarl_opt._search.compiling import runner
 
 
 class Small:
@@ -183,6 +184,18 @@ def test_a_proof_by_lines_is_saved_and_the_plain_checker_accepts_it():
     assert any("lowered" in node for node in result.certificate["optimum"]["tree"])
     result.save_certificate("proof.json.gz")
     assert plain_checker.main(["proof.json.gz"]) == 0
+
+
+def test_interpreted_and_compiled_kernels_write_the_same_certificate(monkeypatch):
+    def certificate():
+        return solve(generators.two_robots(2, 3), policies="local,deterministic").certificate
+
+    monkeypatch.setattr(settings, "PATIENCE_BEFORE_COMPILING", -1)
+    compiled = certificate()
+    assert compiled["optimum"]["lines"]
+    monkeypatch.setattr(runner, "_compiled", {})
+    monkeypatch.setattr(runner, "_is_worth_compiling", lambda *_: False)
+    assert certificate() == compiled
 
 
 def test_a_search_that_is_stopped_has_lowered_the_roots_bound(monkeypatch):

@@ -3,7 +3,7 @@
 The *frontier* rule takes the open row that play is likeliest to meet first. With deterministic
 moves it builds a trajectory step by step, where no single split lowers the bound. The *conflict*
 rule takes the row that loses most by settling on one action, and so passes over rows that do not
-matter. Either can need a thousand times the other's nodes.
+matter. Each is far better than the other on some games.
 """
 
 from cmarl_opt._search.compiling.marks import in_place, inlined
