@@ -44,7 +44,7 @@ def run(
     return [ByState(t.reshape(*space.game.point_shape, -1) for t in policy) for policy in iterates]
 
 
-def obstacle(algorithm: Algorithm, policy_class: PolicyClass) -> str | None:
+def obstacle(algorithm: object, policy_class: PolicyClass) -> str | None:
     """Why a built-in algorithm cannot stay within a class, if it cannot."""
     if not callable(algorithm) or algorithm in (PrimalDual, Primal, PolicyGradient):
         raise InputError(
