@@ -67,7 +67,7 @@ def one_state(actions, reward, *constraints):
     ("seed", "words", "labels", "options"),
     [
         (0, ["local", "shared"], [[0, 0, 1], [0, 1, 1]], {}),
-        (1, ["local"], [[0, 0, 0]] * 2, {"constraints": 2}),
+        (2, ["local"], [[0, 0, 0]] * 2, {"constraints": 2}),
         (2, ["shared"], [[0, 1]] * 3, {}),
         (3, ["local", "stationary"], [[0, 1, 1]], {"horizon": 3}),
     ],

@@ -87,16 +87,16 @@ class _Colouring:
         return _hashed(self._payoffs + np.diff(sums[starts]).reshape(self._payoffs.shape))
 
     def refine(self) -> bool:
-        """Until no class splits. False once every point has its own."""
+        """Until no class splits. False if every point has its own, or if that takes too long."""
         count = 0
         for _ in range(settings.MOST_REFINEMENTS):
             before, count = count, len(np.unique(self.points))
             if count in (before, len(self.points)):
-                break
+                return count < len(self.points)
             self._cells = self.cells(self.points).reshape(self.shape)
             self.refine_seats()
             self.points = _hashed(self.points + self.seats.sum(axis=0))
-        return count < len(self.points)
+        return False
 
     def refine_seats(self) -> None:
         """A seat takes on the colours of the cells in which it plays each of its actions."""

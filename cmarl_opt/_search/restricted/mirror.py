@@ -104,7 +104,9 @@ class _Step:
         sides = (centred * np.sqrt(rows * self.rates)).reshape(len(spare), -1)
         hessian = sides @ sides.T
         root = np.linalg.cholesky(hessian + (1e-10 * hessian.trace() + 1e-30) * np.eye(len(spare)))
-        best = nnls(root.T, root.T @ multipliers - np.linalg.solve(root, spare))[0]
+        best = nnls(
+            root.T, root.T @ multipliers - np.linalg.solve(root, spare), maxiter=100 * len(spare)
+        )[0]
         return np.asarray(np.minimum(best, self.most))
 
     def _best(self, multipliers: Floats, margins: Floats) -> tuple[Floats, float]:

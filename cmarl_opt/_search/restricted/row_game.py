@@ -15,7 +15,7 @@ from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._search import settings
 from cmarl_opt._search.scaling import EPSILON, Scaling
 
-from .merging import Merged, merged
+from .merging import Merged, merged, unmerged
 
 
 class Derivatives(NamedTuple):
@@ -125,6 +125,9 @@ class RowGame:
 
     @cached_property
     def merged(self) -> Merged:
+        """Only agents that share a policy can stand for each other."""
+        if not self.space.policy_class.shared:
+            return unmerged(self.view, self.rows)
         return merged(self.view, self.rows, self.alike_signals)
 
     def rounding_error(self, size: Floats | float) -> Any:

@@ -11,7 +11,7 @@ Coordinates are measured from the middle of their box, which keeps the programme
 Points and agents here are those of the merged game, but a leaf is one of the whole game.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -78,27 +78,34 @@ class Layout:
         """[coordinate, (row, action)]"""
         self.prices = self._prices(coordinates)
         first_terms = self._terms(available.sum(axis=1))
+        # The last two keep a leaf within the checker's limits, in all and at one point.
         self._most_terms = min(
             max(settings.TERM_GROWTH * first_terms, settings.FEW_SLOPE_TERMS),
             settings.TERM_GROWTH * settings.MOST_SLOPE_TERMS,
             settings.FEW_SLOPE_TERMS * game.rows.shape[1],
         )
         self._shape = lru_cache(maxsize=4)(self._new_shape)
-
+        # A sparse product takes about so many operations for each cell.
         view, (agents, points) = self.view, self.rows.shape
+        moves = (len(view.sparse_rows.data) + settings.SPARSE_OVERHEAD) / view.available.size
+        self.is_dense = points <= settings.DENSE_SPEED * (moves + 2 * agents)
+
+    @cached_property
+    def _cells(self) -> Floats:
+        """[point, joint action, number]: the signals, their magnitudes, and any dense flows."""
+        view, points = self.view, self.rows.shape[1]
         numbers = [view.signals.transpose(1, 2, 0), np.abs(view.signals).transpose(1, 2, 0)]
-        sparse_work = len(view.sparse_rows.data) / view.available.size + 2 * agents
-        self.is_dense = points <= settings.DENSE_SPEED * (
-            sparse_work + settings.SPARSE_OVERHEAD / view.available.size
-        )
         if self.is_dense:
             moves = view.moves if isinstance(view.moves, np.ndarray) else view.moves.toarray()
-            numbers.append(
-                view.discount * moves.reshape(points, -1, points) - np.eye(points)[:, None]
-            )
-        self._cells = np.concatenate(numbers, axis=2)
-        self.steps_left = view.chain_solver(view.available.argmax(axis=1)).solve(np.ones(points))
+            future = view.discount * moves.reshape(points, -1, points)
+            numbers.append(future - np.eye(points)[:, None])
+        return np.concatenate(numbers, axis=2)
+
+    @cached_property
+    def steps_left(self) -> Floats:
         """A potential that takes exactly 1 off every column."""
+        available = self.view.available
+        return self.view.chain_solver(available.argmax(axis=1)).solve(np.ones(len(available)))
 
     def _rows_with_slopes(self, counts: Ints) -> Ints:
         """Of those that are played at several points, the most visited."""
@@ -147,16 +154,12 @@ class Layout:
         tables = [corners.all[places, :actions] for places, actions in sides]
         numbers = np.empty((self._cells.shape[2], len(tuples.points) + 1))
         numbers[:, :-1] = tuples.means(tables, self._cells)
-        signals, sizes, matrix = (
-            numbers[:count],
-            numbers[count : 2 * count, :-1],
-            numbers[2 * count :],
-        )
+        signals, sizes = numbers[:count], numbers[count : 2 * count, :-1]
         signals[:, -1] = self.game.offsets / -self.game.per_step
         flows: Flows
         if self.is_dense:
-            matrix[:, -1] = self.view.initial
-            flows = DenseFlows(matrix, tuples)
+            numbers[2 * count :, -1] = self.view.initial
+            flows = DenseFlows(numbers[2 * count :], tuples)
         else:
             flows = SparseFlows(self.view, tuples, tables)
         moved = np.append(corners.all - corners.centres[tuples.row_of_corner], 0.0)
@@ -187,9 +190,8 @@ class Layout:
         own_rows = self.sloped_rows.searchsorted(row)
         pattern = Pattern(tuples, own_rows, own_counts, prices.targets, len(self.shares))
 
-        agents = np.array([np.where(prices.used, prices.agents, -1), prices.offset_by])[
-            :, :, tuples.points
-        ]
+        payers = np.where(prices.used, prices.agents, -1)
+        agents = np.array([payers[:, tuples.points], prices.offset_by[:, tuples.points]])
         played = tuples.corners[agents, np.arange(len(tuples.points))]
         priced = np.where(agents < 0, -1, played * actions + prices.actions[:, tuples.points])
         sloped_corners = np.flatnonzero(self.has_slopes[tuples.row_of_corner])
@@ -204,9 +206,8 @@ class Layout:
         potentials[0], multipliers[:] = leaf.potential[members], (self.shares > 0) @ leaf.weights
         if slopes := leaf.slopes:
             potentials[1:] = slopes.values[:, members]
-            potentials[0] += (
-                columns.corners.centres[*self.sloped.T] - slopes.centres
-            ) @ potentials[1:]
+            moved = columns.corners.centres[*self.sloped.T] - slopes.centres
+            potentials[0] += moved @ potentials[1:]
             agents = self.merged.agents[prices.agents, np.arange(len(members))]
             own_prices[:] = slopes.prices[agents, members, prices.actions] * prices.used
         return y

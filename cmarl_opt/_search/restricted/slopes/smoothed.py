@@ -50,7 +50,9 @@ def _settled(function: "_Smoothed", y: Floats, goal: Goal) -> Solution:
             return closing
         values.append(lp.per_step * point.value)
         least = settings.LEAST_DESCENT * max(goal.gap(bound), function.scale / settings.COOLING)
-        if function.budget.over or (len(values) > 3 and values[-4] - values[-1] < least):
+        if function.budget.over:
+            return point.solution
+        if len(values) > 3 and values[-4] - values[-1] < least:
             break
     return lp.tightened(point.solution, goal.gap(bound) / 50)
 
