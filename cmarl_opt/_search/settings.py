@@ -147,6 +147,8 @@ REMEMBERED_STEPS = 20  # by L-BFGS
 # Rows that randomise: the tree
 
 CUT_LEAN = 0.7  # of the way from a range's middle, which balances, to the relaxation's mean
+CUTS_TRIED = 3  # at most, where they gain little: a vain split doubles all that follows
+NOTABLE_GAIN = 0.15  # of the gap, on one side; then no other cut is tried
 EDGE_RANGE = 0.06  # A range so narrow that still ends at 0 or 1 is cut just beside that end.
 LARGE_MULTIPLIER = 10.0  # Signals are near 1, so past this a box may well be infeasible.
 NARROWEST_CUT = 2.0**-36  # Cuts within such a range would be too fine for sums to stay exact.

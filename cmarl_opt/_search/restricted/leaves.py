@@ -1,6 +1,7 @@
 """Boxes of rows, and the proofs that bound them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -120,12 +121,14 @@ RowLeaf = FloatLeaf | ExactLeaf
 
 
 class Relaxed(NamedTuple):
-    """What solving a box gave. The last two are left out if the leaf is under the cutoff."""
+    """What solving a box gave. A leaf that is under the cutoff comes alone."""
 
     leaf: FloatLeaf
     suggestion: Floats | None = None
     """Rows near the relaxation's solution."""
     cut: Cut | None = None
+    other_cuts: Sequence[Cut] = ()
+    """To try in turn if `cut` gains little."""
 
 
 def value_bound(leaf: RowLeaf) -> Extended:

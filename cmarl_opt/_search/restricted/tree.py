@@ -93,18 +93,27 @@ class RowTree(Tree[RowLeaf, _Tip]):
             self._give_up(Stop.BOUNDS_APART, "its boxes are narrow, and cuts gain little")
         else:
             self._count_split(tip.box, cut, float(self.bound) - float(value))
-            self._split(tip, cut, cutoff)
+            self._split(tip.box, [cut, *tip.relaxed.other_cuts], cutoff)
 
     def _count_split(self, box: RowBox, cut: Cut, gap: float) -> None:
         if gap < (1 - settings.REAL_GAIN) * self._last_gain.gap:
             self._last_gain, self._vain_splits = _Gain(gap, self.size), 0
         self._vain_splits += bool((box.hi - box.lo)[cut.row, cut.action] < settings.NARROW_RANGE)
 
-    def _split(self, tip: _Tip, cut: Cut, cutoff: float) -> None:
+    def _split(self, whole: RowBox, cuts: list[Cut], cutoff: float) -> None:
+        """By the first cut that lowers a half's bound notably, or else by the best."""
+        bound, trials = float(self.bound), []
+        for cut in cuts:
+            first, second = (self._solved(box, cutoff) for box in whole.halves(cut))
+            if not first or not second:
+                return
+            gain = bound - float(min(first.bound, second.bound))
+            trials.append((gain, cut, first, second))
+            if gain > settings.NOTABLE_GAIN * min(bound - cutoff, settings.WIDEST_GAP):
+                break
+        _, cut, first, second = max(trials, key=lambda trial: trial[0])
         agent, point = self.game.first_uses[cut.row].tolist()
-        first, second = (self._solved(box, cutoff) for box in tip.box.halves(cut))
-        if first and second:
-            self.split_best(Split(point, agent, cut.action, cut.at), first, second)
+        self.split_best(Split(point, agent, cut.action, cut.at), first, second)
 
     def _solve_again(self, tip: _Tip, cutoff: float) -> None:
         if again := self._solved(tip.box, cutoff):

@@ -17,8 +17,8 @@ from .programme import Programme, Solution
 from .tuples import Tuples
 
 
-def advice(layout: Layout, columns: Columns, solution: Solution) -> tuple[Floats, Cut | None]:
-    """The rows that the relaxation plays on average, and a cut unless the box is too narrow."""
+def advice(layout: Layout, columns: Columns, solution: Solution) -> tuple[Floats, list[Cut]]:
+    """The rows that the relaxation plays on average, and a few cuts, the best first."""
     lp, corners, tuples = columns.programme, columns.corners, columns.programme.pattern.tuples
     shares = np.maximum(lp.per_step * solution.occupations[:-1], 1e-200)
     usage = np.bincount(tuples.corners.ravel(), np.tile(shares, len(tuples.corners))).astype(float)
@@ -31,19 +31,22 @@ def advice(layout: Layout, columns: Columns, solution: Solution) -> tuple[Floats
     # What gains nothing at the multipliers may still help to meet a limit.
     squares = ((corners.all - rows[tuples.row_of_corner]) ** 2).sum(axis=1)
     gains += 1e-6 * visits * np.add.reduceat(usage * squares, corners.starts) * ~layout.has_slopes
-    scores = np.nan_to_num(gains) * np.sqrt(corners.widths)
-    row = int(np.where(corners.widths > settings.NARROWEST_CUT, scores, -1.0).argmax())
-
-    suggestion, least, most = layout.game.normalised(rows), corners.least[row], corners.most[row]
-    actions = np.flatnonzero(most - least > settings.NARROWEST_CUT)
-    if not len(actions):
-        return suggestion, None
-    action = int(actions[0])
-    if len(actions) > 2:
-        variances = _dependence(layout.rows == row, tuples, shares, corners.all - rows[row])
-        action = int(actions[(variances + 1e-12 * (most - least) ** 2)[actions].argmax()])
-    mean = np.clip(suggestion[row], least, most)[action]
-    return suggestion, Cut(row, action, _cut_point(least[action], most[action], mean))
+    gains = np.nan_to_num(gains)
+    # A wide row is the better guess. If it disappoints, a narrow one may be what holds the bound.
+    cuttable = np.flatnonzero(corners.widths > settings.NARROWEST_CUT)
+    first = cuttable[np.argsort(-(gains * np.sqrt(corners.widths))[cuttable])[:1]]
+    others = cuttable[np.argsort(-gains[cuttable] / np.sqrt(corners.widths[cuttable]))]
+    suggestion, cuts, most_cuts = layout.game.normalised(rows), [], settings.CUTS_TRIED
+    for row in list(dict.fromkeys([*first.tolist(), *others[:most_cuts].tolist()]))[:most_cuts]:
+        least, most = corners.least[row], corners.most[row]
+        actions = np.flatnonzero(most - least > settings.NARROWEST_CUT)
+        action = int(actions[0])
+        if len(actions) > 2:
+            variances = _dependence(layout.rows == row, tuples, shares, corners.all - rows[row])
+            action = int(actions[(variances + 1e-12 * (most - least) ** 2)[actions].argmax()])
+        mean = min(max(suggestion[row, action], least[action]), most[action])
+        cuts.append(Cut(row, action, _cut_point(least[action], most[action], mean)))
+    return suggestion, cuts
 
 
 def _choosing(rows: Ints, tuples: Tuples, shares: Floats, excess: Floats, usage: Floats) -> Floats:

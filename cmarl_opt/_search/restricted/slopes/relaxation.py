@@ -56,7 +56,8 @@ class SlopeRelaxation:
             return Relaxed(excluding)
         # Steps that went astray must not be where the next box starts.
         astray = not leaf.bound + leaf.error < parent.bound + goal.gap(parent.bound)
-        return Relaxed(parent if astray else leaf, *advice(layout, columns, solution))
+        rows, cuts = advice(layout, columns, solution)
+        return Relaxed(parent if astray else leaf, rows, cuts[0] if cuts else None, cuts[1:])
 
     def _excluding(self, box: RowBox, leaf: FloatLeaf) -> FloatLeaf | None:
         """Where the multipliers have grown large, a proof that the box holds no feasible policy.
