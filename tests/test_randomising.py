@@ -24,7 +24,7 @@ METHODS = {
     "smoothed": {"MOST_FACTORING": 0},
     "sparse": {"DENSE_SPEED": 0},
     "some slopes": {"MOST_COORDINATES": 1},
-    "no slopes, sparse": {"MOST_COORDINATES": 0, "DENSE_SPEED": 0},
+    "no slopes": {"MOST_COORDINATES": 0},
     "mirror ascent": {"MOST_QUADRATIC_VARIABLES": 0},
 }
 
