@@ -61,8 +61,7 @@ def _cannot_close(lp: Programme, iterate: _Iterate, bound: float, goal: Goal) ->
     if gain > gap / 10 or not lp.pattern.multiplier_count:
         return True
     # A box may miss a limit by as little as the relaxation's own error, its width squared.
-    widths = np.ptp(lp.priced, axis=1)
-    return bool(iterate.infeasibility < widths[widths > 0].min(initial=1) ** 2 / 100 + 1e-13)
+    return iterate.infeasibility < goal.width**2 / 100 + 1e-13
 
 
 def _iterates(lp: Programme, system: FactoredSystem, y: Floats, slack: float) -> Iterator[_Iterate]:

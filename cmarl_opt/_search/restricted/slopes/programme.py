@@ -112,7 +112,7 @@ class Solution(NamedTuple):
 
 
 class Goal(NamedTuple):
-    """Bounds, scaled and per step."""
+    """What a box should be solved for. Bounds are scaled and per step."""
 
     cutoff: float
     """The box closes at this one."""
@@ -120,6 +120,8 @@ class Goal(NamedTuple):
     """This one is known already."""
     error: float
     """About how much rounding adds to any."""
+    width: float
+    """Of the box's narrowest row."""
 
     def gap(self, bound: float) -> float:
         """The scale on which a better bound matters."""

@@ -38,7 +38,8 @@ class SlopeRelaxation:
         self.budget.spend(2000 + len(lp.rewards) * (1 + len(lp.corners)))
         constrained = len(layout.shares) > 0
         cutoff = max(cutoff, _HOPELESS) if constrained else cutoff
-        goal = Goal(cutoff, parent.bound, parent.error)
+        widths = columns.corners.widths
+        goal = Goal(cutoff, parent.bound, parent.error, float(widths[widths > 0].min(initial=1)))
         factoring = len(y) ** 2 * (len(lp.rewards) + len(y) / 3)
         if layout.is_dense and factoring <= settings.MOST_FACTORING:
             solution = interior.minimise(lp, y, goal, layout.steps_left, self.budget)
