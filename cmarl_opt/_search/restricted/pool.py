@@ -65,7 +65,7 @@ class Pool:
             safer = (self.policies[i] for i in _float_mix(self._gains - margins).shares)
             candidates += [candidate for candidate in safer if candidate not in candidates]
         value, parts = self._mix_witnesses(candidates, exact=self.exact)
-        loss = settings.MIXTURE_LOSS * min(100 * abs(self.value), 1)
+        loss = settings.MIXTURE_LOSS * min(100 * abs(float(self.value)), 1.0)
         if value < self.value - loss and self.notary.exact_is_quick:
             return self._mix_witnesses(candidates, exact=True)  # It sits exactly on a limit.
         return value, parts
