@@ -120,12 +120,8 @@ def _may_be_simple(value: float, limit: int, reach: float) -> bool:
         if error <= reach * (denominator + 1):
             return True
         quotient, rest = divmod(before, error)
-        before, error, earlier, denominator = (
-            error,
-            rest,
-            denominator,
-            earlier + quotient * denominator,
-        )
+        before, error = error, rest
+        earlier, denominator = denominator, earlier + quotient * denominator
     return False
 
 

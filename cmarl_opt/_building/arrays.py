@@ -23,7 +23,7 @@ from cmarl_opt._model.assembly import (
     with_constraints,
 )
 from cmarl_opt._model.coded import Coded, combined
-from cmarl_opt._model.game import Agent, Entry, Game
+from cmarl_opt._model.game import Agent, Entry, Game, unavailable_in
 from cmarl_opt._model.tables import Moves, Rationals, exact
 
 from .arguments import by_agent, is_list
@@ -36,7 +36,7 @@ _TRANSITION_LAYOUTS = ("SAS", "ASS")
 _SIGNAL_LAYOUTS = tuple(core + end for core in ("SA", "AS", "S", "SAS", "ASS") for end in ("", "M"))
 
 Names = int | Sequence[str]
-_Removed = set[tuple[int, int, int]]
+_Removed = frozenset[tuple[int, int, int]]
 
 
 def from_arrays(
@@ -218,7 +218,7 @@ def _banned(states: Sequence[str], agents: Sequence[Agent], rewards: Items) -> _
             "do not come from removing single agents' actions, and independent agents cannot "
             "avoid a combination; use a finite penalty or a constraint"
         )
-    return _removed(touched, masks_by_agent)
+    return frozenset((int(touched[i]), m, a) for i, m, a in unavailable_in(masks_by_agent))
 
 
 def _switched_off(given: Any, agents: Sequence[Agent], layouts: Layouts) -> _Removed:
@@ -234,13 +234,4 @@ def _switched_off(given: Any, agents: Sequence[Agent], layouts: Layouts) -> _Rem
         flags = exact(stored.values, lambda _: f"the mask of agent {len(masks)}")
         masks.append(np.zeros(stored.shape, bool))
         masks[-1].flat[stored.positions[flags.where(bool)]] = True
-    return _removed(np.arange(layouts.states.size), masks)
-
-
-def _removed(states: Ints, masks: Sequence[Flags]) -> _Removed:
-    """(state, agent, action) wherever `masks[agent][i, action]` is false for the i-th state."""
-    return {
-        (int(states[row]), m, action)
-        for m, mask in enumerate(masks)
-        for row, action in np.argwhere(~mask).tolist()
-    }
+    return unavailable_in(masks)

@@ -14,7 +14,7 @@ from cmarl_opt._base.limits import check_entries, check_size
 from cmarl_opt._base.numbers import ONE, ZERO
 from cmarl_opt._model.assembly import ConstraintTable, assemble, check_histories
 from cmarl_opt._model.coded import Coded, combined, starts_of
-from cmarl_opt._model.game import Entry, Game
+from cmarl_opt._model.game import Entry, Game, unavailable_in
 from cmarl_opt._model.tables import Moves, Rationals
 
 from .functions import Cells, SignalFunction, timing
@@ -67,11 +67,8 @@ def from_agents(
         np.ravel(s[:, None] * count + a)
         for s, a, count in zip(own_states, own_actions, counts, strict=True)
     ]
-    unavailable = {
-        (state, m, action)
-        for m, game in enumerate(games)
-        for state, action in np.argwhere(~game.action_masks[0][own_states[m]]).tolist()
-    }
+    masks = (game.action_masks[0][own] for game, own in zip(games, own_states, strict=True))
+    unavailable = unavailable_in(masks)
     cells = Cells(states, list(parts), [game.agents[0].actions for game in games], unavailable)
     agents = [
         replace(agent, observes=tuple(Coded(game.agents[0].observes or game.states, own)))

@@ -8,7 +8,7 @@ from cmarl_opt._base.arrays import Ints
 from cmarl_opt._base.numbers import ONE, ZERO
 from cmarl_opt._model.assembly import ConstraintTable, assemble
 from cmarl_opt._model.coded import Coded
-from cmarl_opt._model.game import Agent, Entry, Game, Signal
+from cmarl_opt._model.game import Agent, Entry, Game, Signal, unavailable_in
 from cmarl_opt._model.tables import Moves, Rationals
 
 
@@ -60,10 +60,6 @@ def copied(
         constraints=[
             ConstraintTable(c.name, c.sense, c.limit, table(c.signal)) for c in game.constraints
         ],
-        unavailable=[
-            (state, m, action)
-            for m, mask in enumerate(game.action_masks)
-            for state, action in np.argwhere(~mask[originals]).tolist()
-        ],
+        unavailable=unavailable_in(mask[originals] for mask in game.action_masks),
         horizon=game.horizon,
     )

@@ -10,13 +10,7 @@ from cmarl_opt._base.errors import RepairWarning, located
 from cmarl_opt._base.numbers import decimal_text
 from cmarl_opt._model.distributions import TOLERANCE, Repairs
 from cmarl_opt._model.game import Game
-from cmarl_opt._model.policy import (
-    JointPolicy,
-    Policy,
-    Row,
-    correlation,
-    joint_action_name,
-)
+from cmarl_opt._model.policy import JointPolicy, Policy, Row, correlation, joint_action_name
 from cmarl_opt._model.policy_class import PolicySpace
 from cmarl_opt._model.reductions import centralised
 

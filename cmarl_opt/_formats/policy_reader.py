@@ -10,12 +10,7 @@ from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.errors import InputError, brief, located, unknown
 from cmarl_opt._model.distributions import Repairs
 from cmarl_opt._model.observations import local_observations
-from cmarl_opt._model.policy import (
-    ByState,
-    JointPolicy,
-    Policy,
-    Row,
-)
+from cmarl_opt._model.policy import ByState, JointPolicy, Policy, Row
 from cmarl_opt._model.policy_class import PolicySpace
 
 from .nested import LevelNames, leading_shape, opened, plain

@@ -10,10 +10,7 @@ from cmarl_opt._base.arrays import Flags, Floats
 from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.numbers import rational, short_text
 from cmarl_opt._model.distributions import TOLERANCE, Repairs
-from cmarl_opt._model.policy import (
-    Row,
-    deterministic_table,
-)
+from cmarl_opt._model.policy import Row, deterministic_table
 
 from .nested import LevelNames, opened, plain
 

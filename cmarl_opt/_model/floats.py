@@ -131,9 +131,7 @@ class FloatGame:
 
     def conditional(self, occupation: Floats) -> Floats:
         """The joint table of an occupation measure. Unvisited states play their first action."""
-        table = _one_hot(self.available.argmax(axis=1), self.available.shape[1])
-        mass = occupation.sum(axis=1, keepdims=True)
-        return np.asarray(np.divide(occupation, mass, out=table, where=mass > 0))
+        return as_rows(occupation, self.available.argmax(axis=1))
 
     def state_values(self, joint: Floats) -> Floats:
         """V[k, state]."""
@@ -292,6 +290,12 @@ def float_view(game: Game, points: Ints, exponents: Sequence[int], limits: Float
         available=game.transitions.available[cells].reshape(shape),
         stages=tuple(map(int, stages)),
     )
+
+
+def as_rows(weights: Floats, fallback: Ints) -> Floats:
+    """Distributions in the proportions of `weights`. A row of zeros plays its `fallback`."""
+    table, mass = _one_hot(fallback, weights.shape[1]), weights.sum(axis=1, keepdims=True)
+    return np.asarray(np.divide(weights, mass, out=table, where=mass > 0))
 
 
 def normalised(weights: Iterable[Any]) -> list[Floats]:

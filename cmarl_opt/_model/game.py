@@ -244,6 +244,13 @@ def availability(
     return masks
 
 
+def unavailable_in(masks: Iterable[Flags]) -> frozenset[tuple[int, int, int]]:
+    """The inverse of `availability`."""
+    return frozenset(
+        (s, m, a) for m, own in enumerate(masks) for s, a in np.argwhere(~own).tolist()
+    )
+
+
 def _closure(seeds: Ints, starts: Ints, neighbours: Ints) -> Ints:
     """The states that `seeds` lead to, in order, where `starts[state]` points into `neighbours`.
 

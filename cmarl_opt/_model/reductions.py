@@ -16,7 +16,7 @@ from cmarl_opt._base.numbers import ONE, ZERO
 
 from .assembly import numbered
 from .coded import combined
-from .game import Agent, Game, Signal
+from .game import Agent, Game, Signal, unavailable_in
 from .policy import Policy
 from .policy_class import PolicySpace
 from .tables import Moves, Rationals
@@ -36,13 +36,12 @@ def with_own_reward(game: Game, agent: int) -> Game:
 
 def centralised(game: Game) -> Game:
     """One agent that sees the state and chooses the joint action: correlated play."""
-    closed = np.argwhere(~game.transitions.available.reshape(len(game.states), -1))
     return replace(
         game,
         agents=(Agent("team", numbered(game.joint_count)),),
         reward=Signal(game.reward.mean),
         constraints=tuple(replace(c, signal=Signal(c.signal.mean)) for c in game.constraints),
-        unavailable=frozenset((state, 0, joint) for state, joint in closed.tolist()),
+        unavailable=unavailable_in([game.transitions.available.reshape(len(game.states), -1)]),
     )
 
 
@@ -96,7 +95,6 @@ def against(space: PolicySpace, policy: Policy, agent: int) -> PolicySpace:
     rows = space.rows[agent, points]
     tied = len(np.unique(rows)) < len(rows)
     labels = (*map(str, rows.tolist()), "end")[:size] if tied else None
-    closed = np.argwhere(~game.action_masks[agent][points % len(game.states)])
     alone = Game(
         name=game.name,
         description=game.description,
@@ -107,7 +105,7 @@ def against(space: PolicySpace, policy: Policy, agent: int) -> PolicySpace:
         transitions=moves,
         reward=blended(game.reward),
         constraints=tuple(replace(c, signal=blended(c.signal)) for c in game.constraints),
-        unavailable=frozenset((place, 0, action) for place, action in closed.tolist()),
+        unavailable=unavailable_in([game.action_masks[agent][points % len(game.states)]]),
     )
     words = {"local": tied, "deterministic": space.policy_class.deterministic}
     return PolicySpace(alone, filter(words.get, words))

@@ -16,10 +16,9 @@ from cmarl_opt._base.budget import Budget, Stopped
 from cmarl_opt._base.errors import InputError
 from cmarl_opt._model.chain import Chain
 from cmarl_opt._model.evaluation import Evaluation, evaluation
-from cmarl_opt._model.floats import FloatGame, float_view
+from cmarl_opt._model.floats import FloatGame, float_game
 from cmarl_opt._model.game import Game
 from cmarl_opt._model.policy import JointPolicy, Policy
-from cmarl_opt._model.tables import floats
 
 from .door import CheckedGame
 from .parts import Decimals, Vector, Witness
@@ -35,7 +34,7 @@ _DIGITS = 15
 
 
 def exact_potentials(
-    game: Game, policy: Policy, budget: Budget, seconds: float = math.inf
+    game: Game, policy: Policy, budget: Budget, seconds: float
 ) -> list[list[Fraction]]:
     """[k][reachable point], or `Stopped` if that would take more than `seconds` or than is left."""
     affordable = 0 if budget.over else min(seconds, budget.remaining)
@@ -48,9 +47,8 @@ def exact_potentials(
 class Evaluator:
     """Evaluates valid policies of one game, which the checker reads only once."""
 
-    def __init__(self, game: Game, checked: CheckedGame | None = None) -> None:
-        self.game = game
-        self.checked = checked or CheckedGame(game)
+    def __init__(self, game: Game) -> None:
+        self.game, self.checked = game, CheckedGame(game)
 
     def evaluate(
         self, policy: Policy | JointPolicy, budget: Budget | None = None, *, insist: bool = False
@@ -79,11 +77,7 @@ class Evaluator:
     @cached_property
     def tables(self) -> FloatGame:
         """The game in floating point, on the reachable points."""
-        game = self.game
-        if not game.suits_floats:
-            raise InputError("the discount is too near 1 for floating point")
-        unscaled = [0] * (len(game.constraints) + 1)
-        return float_view(game, game.reachable_points, unscaled, floats(game.floors))
+        return float_game(self.game, self.game.reachable_points)
 
     def _rounded_potentials(self, play: Play) -> list[Decimals]:
         """Rounding to decimals recovers a potential that is 0 or constant, as at a tight limit."""

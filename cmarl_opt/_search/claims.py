@@ -19,9 +19,8 @@ def rounded_claims(
     if lower == upper:
         return lower, upper
     width = Fraction(upper - lower) if isinstance(lower, Fraction) else unit / 10**10
-    room = max(
-        width * settings.ROUNDING_SHARE, min(tolerance, unit) / 10**4
-    )  # Finer would serve nobody.
+    finest = min(tolerance, unit) / 10**4  # Finer would serve nobody.
+    room = max(width * settings.ROUNDING_SHARE, finest)
     if isinstance(lower, Fraction) and lower.denominator > 10**4:
         step = _power_of_ten(min(room, max(abs(lower), unit / 10**7) / 10**7))  # Keep its digits.
         lower = math.floor(lower / step) * step

@@ -14,7 +14,7 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget
-from cmarl_opt._model.floats import FloatGame, Plan
+from cmarl_opt._model.floats import FloatGame, Plan, as_rows
 from cmarl_opt._search import settings
 from cmarl_opt._search.master import Master
 
@@ -32,6 +32,10 @@ class Blend(NamedTuple):
     shortfall: float
     """The sum of the amounts by which the blend misses its limits."""
     work: float
+
+    def played(self) -> Floats:
+        """As one joint table. In the states that it avoids, it follows its plan."""
+        return as_rows(self.occupation, self.plan.choices)
 
 
 class Start(NamedTuple):
@@ -112,10 +116,3 @@ def plan_bound(view: FloatGame, plan: Plan, multipliers: Floats, limits: Floats)
     excess = (plan.action_values - plan.state_values[:, None]).max()
     start = view.initial @ plan.state_values / view.total_discount
     return float(start + excess - multipliers @ limits)
-
-
-def played(blend: Blend) -> Floats:
-    """A blend as one joint table. In the states that it avoids, it follows its plan."""
-    mass = blend.occupation.sum(axis=1, keepdims=True)
-    table = np.asarray(blend.plan.choices[:, None] == np.arange(blend.occupation.shape[1]), float)
-    return np.asarray(np.divide(blend.occupation, mass, out=table, where=mass > 0))

@@ -14,22 +14,15 @@ import numpy as np
 
 from cmarl_opt._base.arrays import Floats, Ints
 from cmarl_opt._base.budget import Budget
+from cmarl_opt._model.membership import stacked
 from cmarl_opt._proof.play import Play
 from cmarl_opt._search import settings
 from cmarl_opt._search.incumbent import Incumbent
 from cmarl_opt._search.notary import Candidate
 
-from .decomposition import Blend, Start, decompose, played
+from .decomposition import Blend, Start, decompose
 from .narrowing import NOT_HELD, Narrowing, cheapest_agents
 from .root import RootSolver
-
-
-def stacked(tables: Sequence[Floats]) -> Floats:
-    """[agent × states + state, action], from each agent's table."""
-    rows = np.zeros((len(tables), len(tables[0]), max(table.shape[1] for table in tables)))
-    for own, table in zip(rows, tables, strict=True):
-        own[:, : table.shape[1]] = table
-    return rows.reshape(-1, rows.shape[2])
 
 
 def proposal(
@@ -70,7 +63,7 @@ class LocalSearch:
 
     def _attempts(self) -> Iterator[float]:
         """Yields the work of each step, for ever."""
-        blend, joint = self.root.blend, played(self.root.blend)
+        blend, joint = self.root.blend, self.root.blend.played()
         if len(self.incumbent.notary.actions) == 1:  # One agent's blend is all there is to find.
             self._propose([joint], blend)
             while True:
@@ -118,7 +111,7 @@ class LocalSearch:
         spreads = np.array([1.001 - table.max(axis=1) for table in tables])
         freed = (spreads * self.random.uniform(1, 2, spreads.shape)).argmax(axis=0)
         if not at_marginals:
-            pairs = zip(self._sample(played(solved.blend)), tables, strict=True)
+            pairs = zip(self._sample(solved.blend.played()), tables, strict=True)
             tables = [np.where(fresh[:, None], sample, table) for sample, table in pairs]
         return Narrowing(tables, np.where(fresh, freed, free))
 
@@ -135,12 +128,10 @@ class LocalSearch:
             yield blend.work + self.view.signals.size * len(tables) ** 2 / 200
 
     def _solve(self, narrowing: Narrowing, multipliers: Floats, penalty: float = 1e6) -> _Solved:
-        start, game = (
-            Start.near(multipliers, narrowing.choices(self.view)),
-            narrowing.game(self.view),
-        )
+        start = Start.near(multipliers, narrowing.choices(self.view))
+        game = narrowing.game(self.view)
         blend = decompose(game, self.limits, start, lambda _: self.width, self.budget, penalty)
-        narrowing = narrowing._replace(tables=narrowing.policy(self.view, played(blend)))
+        narrowing = narrowing._replace(tables=narrowing.policy(self.view, blend.played()))
         work = blend.work + 1500 + self.view.signals.size / 50
         return self._judged(narrowing, blend._replace(work=work))
 

@@ -16,6 +16,7 @@ import numpy as np
 from cmarl_opt._base.arrays import Floats
 from cmarl_opt._base.budget import Stop, Stopped
 from cmarl_opt._base.numbers import ZERO, Extended
+from cmarl_opt._model.membership import stacked
 from cmarl_opt._model.policy import Policy
 from cmarl_opt._proof.cost import Cost
 from cmarl_opt._proof.parts import Split
@@ -28,12 +29,11 @@ from cmarl_opt._search.scaling import LARGEST_SIGNAL
 from cmarl_opt._search.tree import Node, Tree
 
 from . import exact_moves
-from .decomposition import played
 from .exact_boxes import ExactBox, Profile, halves
 from .exact_relaxation import ExactRelaxation, ExactSolution
 from .float_relaxation import FloatRelaxation
 from .kernels.structures import FAILED, INFEASIBLE, UNFINISHED, FloatBox, Solution
-from .local_search import LocalSearch, proposal, stacked
+from .local_search import LocalSearch, proposal
 from .nodes import BoxNode, ExactWork, FloatDuals, FloatWork, RootWork
 from .root import RootSolver
 from .symmetry import agent_kinds
@@ -136,7 +136,7 @@ class Search:
             return view.marginals(joint) if len(self.exact.actions) > 1 else [joint]
 
         if self.root.is_large:
-            yield divided(played(self.root.blend))
+            yield divided(self.root.blend.played())
             return
         works = [FloatWork(self.floats.whole_box, self.floats.root_basis)]
         if (leaf := self.tree.best) and isinstance(leaf.work, FloatWork) and self.tree.size > 1:
