@@ -64,8 +64,8 @@ class Budget:
         self.reserved = 0.0  # seconds kept back for writing and checking the proof
         self._whole = whole
         self._interrupted = False
-        self._clock: _Clock = whole._clock if whole else _this_thread.clock
-        self._start = self._clock.now()
+        self.clock: _Clock = whole.clock if whole else _this_thread.clock
+        self._start = self.clock.now()
 
     def part(self, share: float = 1.0) -> "Budget":
         """A budget for one step of a job: a share of the time left, and the same Ctrl-C."""
@@ -74,7 +74,7 @@ class Budget:
     @property
     def seconds(self) -> float:
         """The time so far, less any spent on compiling."""
-        return self._clock.now() - self._start
+        return self.clock.now() - self._start
 
     @property
     def remaining(self) -> float:
@@ -109,7 +109,7 @@ class Budget:
         try:
             yield
         finally:
-            self._clock.uncounted += time.perf_counter() - start
+            self.clock.uncounted += time.perf_counter() - start
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -34,8 +34,8 @@ from cmarl_opt._reports.wording import (
     number_text,
 )
 
+from .forms import Form, check_form
 from .supervised import supervised
-from .tables import Form, check_form
 
 _CHILD = [sys.executable, "-P", "-m", "cmarl_opt._general_solvers.qcqp_child"]
 _SECONDS_TO_LOAD = 600.0

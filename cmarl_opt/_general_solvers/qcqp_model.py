@@ -27,10 +27,10 @@ from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.options import path_option
 from cmarl_opt._formats.files import PathLike, replacing
 from cmarl_opt._formats.storage import GameSource, as_space
-from cmarl_opt._model.floats import float_game
+from cmarl_opt._model.floats import as_rows, float_game
 from cmarl_opt._model.policy_class import Policies, PolicySpace
 
-from .tables import Form, as_distributions, check_form
+from .forms import Form, check_form
 
 _ENDINGS = (".lp", ".nl", ".gms", ".bar")
 
@@ -108,9 +108,8 @@ def solved_policy(model: Any, space: PolicySpace) -> list[Floats]:
         for (x, joint), variable in model.occupation.items():
             for m, a in enumerate(space.game.joint_actions[joint]):
                 weights[space.rows[m, x], a] += max(variable.value or 0.0, 0.0)
-    rows = as_distributions(
-        weights.round() if space.policy_class.deterministic else weights, space.available
-    )
+    weights = weights.round() if space.policy_class.deterministic else weights
+    rows = as_rows(weights, space.available.argmax(axis=1))
     return [rows[own, :n] for own, n in zip(space.rows, space.game.action_counts, strict=True)]
 
 

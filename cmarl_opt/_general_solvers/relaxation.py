@@ -16,13 +16,12 @@ from cmarl_opt._base.errors import InputError
 from cmarl_opt._base.numbers import decimal_text
 from cmarl_opt._base.options import seconds_option
 from cmarl_opt._formats.storage import GameSource, as_game
-from cmarl_opt._model.floats import float_game
+from cmarl_opt._model.floats import as_rows, float_game
 from cmarl_opt._model.game import Game
 from cmarl_opt._reports.blocks import Block, Reportable, Table
 from cmarl_opt._reports.wording import joint_names, limit_text, listed, policy_blocks, sum_name
 
 from .programme import Unresolved, confirmed_optimum
-from .tables import as_distributions
 
 _CORRELATED = 1e-9
 
@@ -103,6 +102,6 @@ def relax(game: GameSource, *, time_limit: float | None = None) -> Relaxation:
         value=optimum.value,
         multipliers=optimum.multipliers,
         occupation=occupation.reshape(shape),
-        joint_policy=as_distributions(occupation, available).reshape(shape),
+        joint_policy=as_rows(occupation, available.argmax(axis=1)).reshape(shape),
         correlated_states=tuple(game.states[s] for s in correlated),
     )

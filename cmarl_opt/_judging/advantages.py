@@ -175,7 +175,7 @@ def _alone(game: Game, a: Any, b: Any) -> Any:
 def _ceiling(game: Game, tables: FloatGame, k: int, sign: int) -> tuple[Any, list[Fraction]]:
     """A policy that is best for sign × V_k, and a bound on that at every point, by its residual."""
     weights = sign * (np.arange(len(tables.signals)) == k)
-    choices = tables.improved(weights, tables.available.argmax(axis=1))
+    choices = tables.plan(weights, tables.available.argmax(axis=1)).choices
     guess = list(map(Fraction, tables.choice_values(choices)[0][k].tolist()))
     excess = max(
         sign * _advantage(game, k, guess, point, joint)

@@ -1,9 +1,9 @@
 """Put every view of a game and the iterative algorithms side by side."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
-from itertools import islice, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from cmarl_opt._learning.algorithms import (
     PolicyGradient,
     Primal,
     PrimalDual,
+    iterated,
     obstacle,
 )
 from cmarl_opt._learning.ties import learners_game, starting_tables, with_ties
@@ -107,7 +108,7 @@ def compare(
             if budget.over or budget.remaining < overrun:
                 runs.append(Run(name, label, None, "no time was left to start it", cut_short=True))
                 continue
-            runs.append(_run(screen, name, label, _iterates(algorithm, tables, first, steps), part))
+            runs.append(_run(screen, name, label, iterated(algorithm, tables, first, steps), part))
             overrun = part.seconds if part.over else 0.0
         return Comparison(
             result=result,
@@ -140,14 +141,6 @@ def _algorithms(space: PolicySpace, given: Any) -> tuple[dict[str, Algorithm], d
         else:
             chosen[name] = algorithm
     return chosen, left_out
-
-
-def _iterates(
-    algorithm: Algorithm, tables: FloatGame, start: Sequence[Floats], steps: int
-) -> Iterator[list[Floats]]:
-    """Copies, because an algorithm may change its arrays in place."""
-    for policy in islice(algorithm(tables, [table.copy() for table in start], steps), steps):
-        yield [np.array(table) for table in policy]
 
 
 def _run(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from numbers import Real
 
 import numpy as np
@@ -13,7 +14,7 @@ from cmarl_opt._base.errors import InputError, brief
 from cmarl_opt._base.options import count_option
 from cmarl_opt._formats.nested import plain
 from cmarl_opt._formats.storage import GameSource, as_space
-from cmarl_opt._model.floats import FloatGame, collected, normalised
+from cmarl_opt._model.floats import FloatGame, normalised
 from cmarl_opt._model.policy import ByState
 from cmarl_opt._model.policy_class import Policies, PolicyClass
 
@@ -40,8 +41,16 @@ def run(
         raise InputError(f"this algorithm cannot stay within {','.join(space.words)}: {reason}")
     tables = learners_game(space)
     first = normalised(tables.masks) if start is None else starting_tables(space, start)
-    iterates = collected(algorithm(tables, first, steps), steps)
+    iterates = iterated(algorithm, tables, first, steps)
     return [ByState(t.reshape(*space.game.point_shape, -1) for t in policy) for policy in iterates]
+
+
+def iterated(
+    algorithm: Algorithm, tables: FloatGame, start: FloatPolicy, steps: int
+) -> Iterator[list[Floats]]:
+    """Copies of its iterates, because an algorithm may change its arrays in place."""
+    for policy in islice(algorithm(tables, [table.copy() for table in start], steps), steps):
+        yield [np.array(table) for table in policy]
 
 
 def obstacle(algorithm: object, policy_class: PolicyClass) -> str | None:
@@ -114,7 +123,7 @@ class PrimalDual(_Lagrangian):
         weights, descend = self._descent(game, steps)
         choices = game.joint(start).argmax(axis=1)
         for _ in range(steps):
-            choices = game.improved(weights, choices, lambda c: evaluated(c.tobytes())[2])
+            choices = game.plan(weights, choices, q_of=lambda c: evaluated(c.tobytes())[2]).choices
             policy, values, _ = evaluated(choices.tobytes())
             yield policy
             descend(values)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from cmarl_opt._base.errors import InputError
 from .coded import starts_of
 from .game import Game
 from .linear import FULL_ACCURACY, ChainSolver
-from .policy import ByState
 from .tables import floats
 
 if TYPE_CHECKING:
@@ -105,13 +104,7 @@ class FloatGame:
 
     def greedy(self, weights: Floats) -> list[Floats]:
         """A deterministic policy that maximises Σ weights[k] V_k in every state."""
-        return self.deterministic(self.improved(weights, self.available.argmax(axis=1)))
-
-    def improved(
-        self, weights: Floats, choices: Any, q_of: Callable[[Any], Floats] | None = None
-    ) -> Any:
-        """Policy iteration from one flat joint action per state. `q_of` may supply a policy's Q."""
-        return self.plan(weights, choices, q_of=q_of).choices
+        return self.deterministic(self.plan(weights, self.available.argmax(axis=1)).choices)
 
     def choice_values(self, choices: Any) -> tuple[Floats, Floats]:
         """V[k, state] and Q[k, state, joint action] when state s plays joint action choices[s]."""
@@ -182,7 +175,7 @@ class FloatGame:
         """Policy iteration, until no action gains `accuracy` of the largest value.
 
         With a horizon it is backward induction. `allowed` stands in for `available`, and `choices`
-        must keep to it. `guess` is near their values.
+        must keep to it. `guess` is near their values, and `q_of` may supply a policy's Q.
         """
         allowed = self.available if allowed is None else allowed
         rewards = np.where(allowed, np.tensordot(weights, self.signals, 1), -np.inf)
@@ -302,11 +295,6 @@ def normalised(weights: Iterable[Any]) -> list[Floats]:
     """Each agent's table, as floats whose rows sum to 1."""
     tables = (np.array(table, float) for table in weights)
     return [table / table.sum(axis=1, keepdims=True) for table in tables]
-
-
-def collected(iterates: Iterable[Iterable[Any]], steps: int) -> list[list[Any]]:
-    """The first `steps` policies, copied, because an algorithm may change its arrays in place."""
-    return [ByState(map(np.array, policy)) for policy in islice(iterates, steps)]
 
 
 def _one_hot(choices: Any, count: int) -> Floats:

@@ -246,9 +246,8 @@ def availability(
 
 def unavailable_in(masks: Iterable[Flags]) -> frozenset[tuple[int, int, int]]:
     """The inverse of `availability`."""
-    return frozenset(
-        (s, m, a) for m, own in enumerate(masks) for s, a in np.argwhere(~own).tolist()
-    )
+    closed = (np.argwhere(~mask).tolist() for mask in masks)
+    return frozenset((state, m, action) for m, own in enumerate(closed) for state, action in own)
 
 
 def _closure(seeds: Ints, starts: Ints, neighbours: Ints) -> Ints:
