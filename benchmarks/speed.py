@@ -91,7 +91,7 @@ def fill_kernel_cache() -> None:
     """Compile both searches now, so that no time depends on what this machine has run before."""
     settings.PATIENCE_BEFORE_COMPILING = -1
     cmarl_opt.solve("example1")
-    cmarl_opt.solve("two-robots", policies="local,deterministic", tol="1e-3")
+    cmarl_opt.solve(generators.two_robots(3, 3), policies="local,deterministic", tol="1e-3")
 
 
 def measure(

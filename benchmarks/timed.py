@@ -29,7 +29,7 @@ def ours(game: cmarl_opt.Game, cap: float, tolerance: str, policies: str) -> dic
     options: dict[str, Any] = {"policies": policies} if policies else {}
     if policies:
         cmarl_opt.solve("infection-ring", policies="local,shared", tol="1e-3")
-        cmarl_opt.solve(generators.two_robots(3, 3), policies="local,deterministic", tol="0.1")
+        cmarl_opt.solve(generators.two_robots(3, 3), policies="local,deterministic", tol="1e-3")
     gc.collect()  # The imports' garbage is not the solve's.
     start, cpu_start = time.perf_counter(), time.process_time()
     result = cmarl_opt.solve(game, tol=tolerance, time_limit=cap, **options)

@@ -13,6 +13,7 @@ from cmarl_opt import at_least, from_arrays, generators, plain_checker, solve
 from cmarl_opt._base import notation
 from cmarl_opt._search import settings
 from cmarl_opt._search.compiling import runner
+from cmarl_opt._search.restricted.deterministic.race import Race
 
 
 class Small:
@@ -101,15 +102,18 @@ KINDS = [
 ]
 
 
-@pytest.fixture(params=["one tree", "two trees"])
+@pytest.fixture(params=["as by default", "racing", "conflict", "frontier"])
 def racing(request, monkeypatch):
-    """Small games end before a second tree starts, unless turns are made very short."""
-    if request.param == "two trees":
+    """A small game is closed by the first tree, unless turns are short or another goes first."""
+    if request.param == "racing":
         monkeypatch.setattr(settings, "STEPS_BEFORE_RACING", 0)
+        monkeypatch.setattr(settings, "PRICED_HEAD_START", 0)
         monkeypatch.setattr(settings, "FEWEST_STEPS", 1)
+    elif request.param != "as by default":
+        monkeypatch.setattr(Race, "_entrants", lambda *_: [request.param])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("words", "options"), KINDS, ids=str)
 def test_exact_optima_and_duals_equal_enumeration(racing, seed, words, options):
     case = Small(seed, words, **options)
@@ -130,7 +134,7 @@ def test_a_wide_tolerance_encloses_the_enumerated_optimum(racing, words, options
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_huge_penalty_blurs_no_other_policy(seed):
+def test_a_huge_penalty_blurs_no_other_policy(racing, seed):
     case = Small(seed, ["local"], draws=1, discount="0.9", constraints=0, penalty=10**12)
     result = solve(case.game, policies="local,deterministic")
     assert result.optimum.exact
@@ -155,12 +159,12 @@ def two_doors(rewards, costs, limit):
     )
 
 
-def test_a_limit_missed_by_less_than_rounding_is_missed():
+def test_a_limit_missed_by_less_than_rounding_is_missed(racing):
     game = two_doors([2, 1], [1 + Fraction(1, 10**30), 1], 1)
     assert solve(game, policies="deterministic").optimum == cmarl_opt.Interval(1, 1)
 
 
-def test_a_policy_that_is_better_by_less_than_rounding_is_not_excluded():
+def test_a_policy_that_is_better_by_less_than_rounding_is_not_excluded(racing):
     hair = Fraction(1, 10**30)
     game = two_doors([1, 1 + hair, 1, 5], [0, 0, 0, 2], 1)
     result = solve(game, policies="deterministic", tol=0)
@@ -179,14 +183,16 @@ def test_with_a_horizon_the_local_dual_is_that_of_deterministic_policies(seed, c
     assert constraints or result.optimum.upper <= case.optimum + 1e-4
 
 
-def test_a_proof_by_lines_is_saved_and_the_plain_checker_accepts_it():
+@pytest.mark.parametrize("racing", ["frontier"], indirect=True)
+def test_a_proof_by_lines_is_saved_and_the_plain_checker_accepts_it(racing):
     result = solve(generators.two_robots(2, 3), policies="local,deterministic", tol="1e-4")
     assert any("lowered" in node for node in result.certificate["optimum"]["tree"])
     result.save_certificate("proof.json.gz")
     assert plain_checker.main(["proof.json.gz"]) == 0
 
 
-def test_interpreted_and_compiled_kernels_write_the_same_certificate(monkeypatch):
+@pytest.mark.parametrize("racing", ["conflict"], indirect=True)
+def test_interpreted_and_compiled_kernels_write_the_same_certificate(racing, monkeypatch):
     def certificate():
         return solve(generators.two_robots(2, 3), policies="local,deterministic").certificate
 
@@ -198,7 +204,8 @@ def test_interpreted_and_compiled_kernels_write_the_same_certificate(monkeypatch
     assert certificate() == compiled
 
 
-def test_a_search_that_is_stopped_has_lowered_the_roots_bound(monkeypatch):
+@pytest.mark.parametrize("racing", ["frontier"], indirect=True)
+def test_a_search_that_is_stopped_has_lowered_the_roots_bound(racing, monkeypatch):
     """Depth first, the root's other half would still have the root's bound."""
     game = generators.two_robots(3, 3)
     uppers = []

@@ -28,7 +28,7 @@ def ladder(
     tol: options.Tolerance = None,
     time_limit: Annotated[
         float, Option(metavar="SECONDS", help="For all classes together; inf lifts it.")
-    ] = 90,
+    ] = 70,
     certificates: Annotated[
         Path | None, Option(metavar="FOLDER", help="Where the proofs go, and are resumed from.")
     ] = None,

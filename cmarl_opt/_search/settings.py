@@ -184,8 +184,9 @@ MIXTURE_LOSS = 1e-11  # A mixture that rounding costs more sits on a limit, and 
 # Deterministic rows. A step is about one move of a sum.
 
 STEPS_PER_WORK = 200  # A compiled step takes about 5 ns.
-STEPS_BEFORE_CLIMBING = 500_000  # A smaller search ends before local search would pay,
+STEPS_BEFORE_CLIMBING = 2_000_000  # A smaller search ends before local search would pay,
 STEPS_BEFORE_RACING = 2_000_000  # or a second tree would.
+PRICED_HEAD_START = 60_000_000  # Lines would first have to load, which takes about as long.
 LEADERS_SHARE = 6  # times each other tree's work; a lead that misleads costs that factor
 FEWEST_STEPS = 20_000  # in a tree's turn, which grows with the tree; fewer is all overhead
 MOST_STEPS = 20_000_000  # a tenth of a second, so that Ctrl-C and the clock are heeded

@@ -78,7 +78,7 @@ def ladder(
     game: GameSource,
     *,
     tol: Number | None = None,
-    time_limit: float | None = 90.0,
+    time_limit: float | None = 70.0,
     certificates: PathLike | None = None,
     progress: Callable[[int, int], None] | None = None,
     on_settled: Callable[[Words, Outcome], None] | None = None,

@@ -1,8 +1,8 @@
 """A tree over rows that each play one action, whose nodes find their own multipliers.
 
 A line's multipliers are the root's. Where the limits make the gap, and not the ties, they soon fit
-no box, and lines need hundreds of times as many nodes as this tree does. It also solves for
-its values, and so suits a discount too near 1 for sweeps.
+no box, and lines need hundreds of times as many nodes as this tree does. It solves for its
+values with NumPy, and so also suits small games with cycles, and a discount too near 1 for sweeps.
 """
 
 import math

@@ -90,7 +90,8 @@ class Race:
         """The trees that may suit the problem, in the order that they start."""
         if not task.space.policy_class.tied and not self._choices.fixed:
             return ["priced"]  # Without ties there are no conflicts, only limits.
-        if not self.game.view.stages and self.game.per_step * settings.MOST_SWEEPS < 1:
+        if not task.space.game.episodic:
+            # Interpreted sweeps are slow round cycles, and no small game should need the compiler.
             return ["priced", "conflict", "frontier"]
         return ["conflict", "frontier", *["priced"] * (not self._choices.fixed)]
 
@@ -100,8 +101,9 @@ class Race:
 
     def _next(self, value: Extended) -> _Runner:
         lowest = self._lowest
-        is_alone = len(self._history) == 1
-        if lowest.is_nearly_done or (is_alone and lowest.steps < settings.STEPS_BEFORE_RACING):
+        is_priced = isinstance(lowest, PricedTree)
+        head_start = settings.PRICED_HEAD_START if is_priced else settings.STEPS_BEFORE_RACING
+        if lowest.is_nearly_done or (len(self._history) == 1 and lowest.steps < head_start):
             return lowest
         if self._waiting:
             return self._start_one()
